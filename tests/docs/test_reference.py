@@ -83,8 +83,8 @@ def test_a_public_name_and_its_result_are_documented(name):
 
 def test_the_architecture_names_real_paths_and_every_package():
     named = set(re.findall(r"`([\w./-]+(?:/|\.py|\.toml|\.json))`", read(DOCS / "architecture.md")))
-    package = ROOT / "src/dpcalc"
-    folders = [ROOT, ROOT / "src", ROOT / "tests", *package.glob("**")]
+    package = ROOT / "dpcalc"
+    folders = [ROOT, ROOT / "tests", *package.glob("**")]
     missing = [path for path in named if not any((folder / path).exists() for folder in folders)]
     assert not [path for path in missing if "NAME" not in path]
     assert {f"{path.parent.name}/" for path in package.glob("*/__init__.py")} <= named
