@@ -4,11 +4,27 @@ A message names the cause and the fix. It writes an option in backticks by its P
 `batch_size`, and the command line shows that as the flag.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 
 class DpcalcError(Exception):
     """The family of dpcalc's errors."""
 
     exit_code = 3
+    result: Any = None
+    """What the function would have returned, if it had that and then failed to write a file."""
+
+
+@contextmanager
+def keeping(result: object) -> Iterator[None]:
+    """Around the writing of a result's files: an error carries `result`, so that no work is lost."""
+    try:
+        yield
+    except DpcalcError as error:
+        error.result = result
+        raise
 
 
 class OverBudgetError(DpcalcError, AssertionError):

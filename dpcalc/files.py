@@ -73,19 +73,29 @@ def write_text(path: Path, text: str, *, overwrite: bool) -> None:
 
 
 def write_bytes(path: Path, content: bytes, *, overwrite: bool) -> None:
-    """Without `overwrite`, a file that has appeared in the meantime is still left alone."""
+    """All of `content` or no change. Without `overwrite`, even a file that has just appeared is kept."""
     with _explained(path, "written"):
-        if overwrite and (path.is_file() or not path.exists()):
+        if not overwrite:
+            _create(path, content)
+        elif path.is_file() or not path.exists():
             write_atomically(path, content)
-            return
-        with path.open("wb" if overwrite else "xb") as file:
-            file.write(content)
+        else:  # A device or a pipe, such as /dev/stdout, which must not be replaced.
+            path.write_bytes(content)
+
+
+def _create(path: Path, content: bytes) -> None:
+    path.touch(exist_ok=False)  # Claims the name, which a rename would take from anyone.
+    try:
+        write_atomically(path, content)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
 
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace what `path` names, through any link, by all of `content` or not at all."""
     path = Path(os.path.realpath(path))
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    partial = path.with_name(f".{path.name[:40]}.{os.urandom(4).hex()}.partial")
     try:
         with partial.open("xb") as file:
             file.write(content)

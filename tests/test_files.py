@@ -9,7 +9,6 @@ import pytest
 import dpcalc
 from dpcalc import files
 from dpcalc.errors import InputError, keeping
-from dpcalc.files import write_text
 
 
 def test_a_private_file_stays_private_when_it_is_replaced(tmp_path):
@@ -33,14 +32,14 @@ def test_a_full_disk_leaves_no_new_file(tmp_path, monkeypatch, overwrite):
 
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(InputError, match="No space left") as caught, keeping("the answer"):
-        write_text(tmp_path / "plan.toml", "text", overwrite=overwrite)
+        files.write_text(tmp_path / "plan.toml", "text", overwrite=overwrite)
     assert list(tmp_path.iterdir()) == []
     assert caught.value.result == "the answer"
 
 
 def test_a_new_file_may_have_the_longest_name_and_replaces_none(tmp_path):
     path = tmp_path / ("x" * 255)
-    write_text(path, "first", overwrite=False)
+    files.write_text(path, "first", overwrite=False)
     with pytest.raises(InputError, match="exists"):
-        write_text(path, "second", overwrite=False)
+        files.write_text(path, "second", overwrite=False)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["first"]
