@@ -72,9 +72,9 @@ def _numbers(features: Array) -> Array:
     if features.dtype.kind not in "fiu":
         try:
             features = features.astype(np.float32 if features.dtype.kind == "b" else np.float64)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError):
             raise InputError(
-                f"The features are not all numbers ({error}). Give a table with categories as a DataFrame."
+                "The features are not all numbers. Give a table with categories as a DataFrame."
             ) from None
     if not (np.isfinite(features.min()) and np.isfinite(features.max())):
         where = np.unravel_index(np.isfinite(features).argmin(), features.shape)

@@ -81,11 +81,11 @@ def check_classes(labels: Coded, what: str) -> None:
     """Refuse labels that make no classification task. `what` starts the message."""
     count, size = len(labels.names), len(labels.codes)
     if count < 2:
-        raise InputError(f"{what} has a single class, {listed(labels.names)}. Training needs two or more.")
+        raise InputError(f"{what} has a single class. Training needs two or more.")
     fractional = any(is_number(name) and not name.lstrip("+-").isdigit() for name in labels.names)
     if count > min(MAX_CLASSES, max(size / 2, 2)) or (fractional and count > _MAX_FRACTIONAL_CLASSES):
         raise InputError(
-            f"{what} has {count:,} different values in {size:,} examples ({listed(labels.names, 3)}), so it "
+            f"{what} has {count:,} different values in {size:,} examples, so it "
             f"reads as a measurement or an ID. dpcalc trains classifiers of up to {MAX_CLASSES:,} classes: "
             "choose another label, or bin the values into classes."
         )
@@ -94,9 +94,12 @@ def check_classes(labels: Coded, what: str) -> None:
 def recode(column: Coded, names: tuple[str, ...]) -> Array:
     """Held-out labels, as indices into the training data's classes."""
     known = {spelling_key(name): position for position, name in enumerate(names)}
-    if unknown := [name for name in column.names if spelling_key(name) not in known]:
+    codes = np.array([known.get(spelling_key(name), -1) for name in column.names], dtype=np.int64)[
+        column.codes
+    ]
+    if (unknown := np.flatnonzero(codes < 0)).size:
         raise InputError(
-            f"The held-out data has the class {listed(unknown)}, which the training data lacks (it has "
-            f"{listed(names)}). Correct the spelling, or remove those examples."
+            f"The held-out data has a class that the training data lacks, in {len(unknown):,} examples "
+            f"and first in number {unknown[0] + 1:,}. Correct the spelling, or remove those examples."
         )
-    return np.array([known[spelling_key(name)] for name in column.names], dtype=np.int64)[column.codes]
+    return np.asarray(codes)

@@ -24,9 +24,7 @@ def read_dataset(dataset: Dataset[Any], settings: DataSettings, seed: int) -> Ex
         for item in _items(dataset, settings.limit, seed):
             pair = tuple(item.values()) if isinstance(item, Mapping) else item
             if not isinstance(pair, Sequence) or len(pair) != 2:
-                raise InputError(
-                    f"Each item of a Dataset must be a pair (features, label), not {item!r:.80}."
-                )
+                raise InputError("Each item of a Dataset must be a pair (features, label).")
             xs.append(pair[0])
             ys.append(pair[1].tolist() if isinstance(pair[1], torch.Tensor) else pair[1])
     features = as_array(

@@ -140,7 +140,7 @@ def test_one_changed_value_changes_the_fingerprint(frame):
         ("10.5,NA,Oslo,no", "row 9, column 'age' has no value"),
         ("10.5,20,,no", "row 9, column 'city' has no value"),
         ("10.5,20,Oslo,", "row 9, column 'kind' has no value"),
-        ("10.5,old,Oslo,no", "row 9, column 'age' holds 'old' among numbers"),
+        ("10.5,old,Oslo,no", "row 9, column 'age' holds text among numbers"),
         ("inf,20,Oslo,no", "row 9, column 'pay' is infinite"),
         ("10.5,20,no", "row 9 has 3 cells, but the table has 4"),
         ("10,5,20,Oslo,no", "row 9 has 5 cells"),
@@ -163,10 +163,10 @@ def test_a_fault_is_named_by_its_row_in_the_spreadsheet(line, message, frame, re
         ({}, {"drop": "pay,town"}, r"no column 'town' \(`drop`\)"),
         ({}, {"drop": ["pay", "age", "city"]}, "no column left"),
         ({}, {"group": "kind"}, "both name 'kind'"),
-        ({"age": [*(f"{n} kg" for n in range(59)), "2 lb"]}, {}, "row 61, column 'age' holds '2 lb'"),
-        ({"kind": "one"}, {}, "column 'kind' has a single class, 'one'"),
+        ({"age": [*(f"{n} kg" for n in range(59)), "2 lb"]}, {}, "row 61, column 'age' holds text"),
+        ({"kind": "one"}, {}, "column 'kind' has a single class"),
         ({"kind": ["1", "2", "NA"] * 20}, {}, "row 4, column 'kind' has no value"),
-        ({"age": ["unknown"] * 50 + list(range(10))}, {}, "column 'age' holds 'unknown' among numbers"),
+        ({"age": ["unknown"] * 50 + list(range(10))}, {}, "column 'age' holds text among numbers"),
     ],
 )
 def test_an_unusable_column_is_named(change, options, message, frame, read):
@@ -194,7 +194,7 @@ def test_an_unusable_file_gets_its_cause(content, name, message, read):
 
 def test_an_ambiguous_mark_is_asked_for(read):
     text = "count;kind\n" + "1.250;a\n900;b\n" * 10
-    with pytest.raises(InputError, match=r"row 2, column 'count' holds '1.250', which could be 1.25 or 1250"):
+    with pytest.raises(InputError, match=r"row 2, column 'count' holds a number whose mark"):
         read(text)
     assert every_x(read(text, decimal="comma", unscaled=True)).unique().tolist() == [900, 1250]
     assert every_x(read(text, decimal="point", unscaled=True)).unique().tolist() == [1.25, 900]
@@ -256,7 +256,7 @@ def test_a_given_test_table_changes_nothing_else(frame):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"kind": "yse"}, "the class 'yse'"), ({"age": "old"}, "column 'age' holds 'old'")],
+    [({"kind": "yse"}, "a class that the training data lacks"), ({"age": "old"}, "column 'age' holds text")],
 )
 def test_a_test_table_must_match(change, message, frame):
     with pytest.raises(InputError, match=message):

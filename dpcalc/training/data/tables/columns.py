@@ -78,7 +78,7 @@ def numbers(table: Table, name: str, mark: str | None, *, required: bool = False
             if required or _mostly_numbers(column, reading):
                 position = int(reading.stray.argmax())
                 raise InputError(
-                    f"{table.cell(name, position)} holds {listed([column[position]])} among numbers. Correct "
+                    f"{table.cell(name, position)} holds text among numbers. Correct "
                     "the cell, or name the column in `categorical` or in `drop`."
                 )
             return None
@@ -104,8 +104,8 @@ def _reading(table: Table, name: str, mark: str | None) -> Reading:
     if mixed and (table.separator == ";" or plain_numbers(text) is None):
         position = int(differs.argmax())
         raise InputError(
-            f"{table.cell(name, position)} holds {listed([text[position]])}, which could be "
-            f"{first.values[position]:g} or {other.values[position]:g}. Set `decimal` to point or comma."
+            f"{table.cell(name, position)} holds a number whose mark could be a decimal mark or a "
+            "thousands separator. Set `decimal` to point or comma."
         )
     return first
 

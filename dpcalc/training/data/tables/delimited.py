@@ -2,7 +2,8 @@
 
 import csv
 import io
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from statistics import mode
@@ -15,6 +16,8 @@ import pyarrow.csv
 from dpcalc.errors import InputError
 from dpcalc.rounding import counted
 from dpcalc.runs.data_options import DataSettings
+from dpcalc.training.data.labels import is_number
+from dpcalc.training.data.tables.numerals import MISSING_WORDS, sample
 from dpcalc.training.data.tables.table import USUAL_LABELS, Table, distinct_names, fold
 
 _SEPARATORS = ",;\t|"
@@ -75,11 +78,9 @@ def read_delimited(path: Path, settings: DataSettings) -> Table:
                 check_utf8=False,
             ),
         )
-    except pa.ArrowInvalid as error:
+    except pa.ArrowInvalid:
         if not ragged:
-            raise InputError(
-                f"{path} cannot be read ({error}). Look for a quote that is not closed."
-            ) from None
+            raise InputError(f"{path} cannot be read. Look for a quote that is not closed.") from None
         raise InputError(
             f"{path}, row {ragged[0].number - header.last_line + header.row} has "
             f"{counted(ragged[0].actual_columns, 'cell')}, but the table has {len(names)} columns. "
@@ -89,7 +90,18 @@ def read_delimited(path: Path, settings: DataSettings) -> Table:
     table = Table(title=str(path), header=header.names, cells=cells, rows=rows, separator=header.separator)
     if content.count(b"\n") > rows.max(initial=0):
         _check_quotes(table)
-    return table
+    return replace(table, sure_of_header=_names_numbers(table))
+
+
+def _names_numbers(table: Table) -> bool:
+    """Whether the header has a word above numbers, and no cell that could be one of its column's."""
+    words = []
+    for name, column in zip(table.header, table.cells.columns, strict=True):
+        cells = sample(column)
+        if name.strip() in cells or (name.strip() and not re.search(r"[^\W\d]", name)):
+            return False
+        words.append(name.strip().lower() not in MISSING_WORDS and bool(cells) and all(map(is_number, cells)))
+    return any(words)
 
 
 def _utf8(path: Path, encoding: str) -> bytes:

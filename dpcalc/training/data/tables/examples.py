@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from dpcalc.errors import InputError
 from dpcalc.runs.data_options import DataSettings
-from dpcalc.training.data.labels import check_classes, code, is_number, listed
+from dpcalc.training.data.labels import check_classes, code, listed
 from dpcalc.training.data.records import Array, Coded, Examples
 from dpcalc.training.data.tables import columns
 from dpcalc.training.data.tables.columns import Categories
@@ -80,9 +80,7 @@ def _usual_label(table: Table) -> str:
     usual = [name for name in names if fold(name) in USUAL_LABELS]
     if len(usual) == 1:
         return usual[0]
-    raise InputError(
-        f"{table.title} needs `label`, the column to predict. Its header has {listed(names, 20)}."
-    )
+    raise InputError(f"{table.title} needs `label`, the column to predict. {table.listing}")
 
 
 def _group(table: Table, settings: DataSettings, *, held_out: bool) -> str | None:
@@ -95,11 +93,6 @@ def _group(table: Table, settings: DataSettings, *, held_out: bool) -> str | Non
 
 
 def _only(table: Table, wanted: str, option: str) -> str:
-    if wanted not in table.header and sum(map(is_number, table.header)) > len(table.header) / 2:
-        raise InputError(
-            f"{table.title} has no column {listed([wanted])} ({option}), and starts with numbers "
-            f"({listed(table.header, 4)}). Add a header row that names the columns."
-        )
     name = table.find(wanted, option)
     if [text.strip() for text in table.header].count(name) > 1:
         raise InputError(

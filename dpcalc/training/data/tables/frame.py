@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from dpcalc.errors import InputError
@@ -21,7 +22,7 @@ def read_frame(frame: "pd.DataFrame") -> Table:
         title="The DataFrame",
         header=header,
         cells=pa.table(columns, names=distinct_names(header)),
-        rows=frame.index.to_numpy(),
+        rows=np.arange(len(frame)),  # The index may name people.
     )
 
 

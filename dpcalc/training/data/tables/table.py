@@ -25,6 +25,15 @@ class Table:
     rows: Array
     """What the user's own tools call each row."""
     separator: str = ","
+    sure_of_header: bool = True
+    """False where the header might be a record, which no message may print."""
+
+    @property
+    def listing(self) -> str:
+        """The columns, for a message."""
+        if self.sure_of_header:
+            return f"Its header has {listed(self.cells.column_names, 20)}."
+        return "Check that its first row names the columns. Add a header row if it does not."
 
     def cell(self, name: str, position: int) -> str:
         """Where a cell is, for a message."""
@@ -38,11 +47,11 @@ class Table:
         alike = [name for name in names if fold(name) == fold(wanted)]
         if len(alike) == 1:
             return alike[0]
-        close = alike or get_close_matches(wanted, names, n=1)
+        close = alike or get_close_matches(wanted, names if self.sure_of_header else [], n=1)
         raise InputError(
             f"{self.title} has no column {listed([wanted])} ({option}). "
             + (f"Did you mean {listed(close)}? " if close else "")
-            + f"Its header has {listed(names, 20)}."
+            + self.listing
         )
 
     def find_all(self, wanted: Iterable[str], option: str) -> list[str]:
