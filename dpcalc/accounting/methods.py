@@ -60,8 +60,8 @@ METHODS: dict[str, Method] = {
     )
 }
 
-HANDED_OVER = Method(name="dp-accounting-rdp", kind="bound", module="peers.google_rdp")
-"""For a run with an event of which dpcalc has no analysis. No user picks it by name."""
+EVENT_RDP = Method(name="dp-accounting-rdp", kind="bound", module="event_rdp")
+"""For a run with an event that composes only in Renyi DP. No user picks it by name."""
 
 # The closed-form estimates appear only in a comparison, where a bound stands beside them.
 METHOD_NAMES = tuple(name for name, method in METHODS.items() if method.kind == "bound" or method.peer)

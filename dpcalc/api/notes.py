@@ -36,13 +36,14 @@ def on_stages(composed: Composition, delta: float, epsilon: float) -> list[str]:
     said = []
     if composed.foreign:
         said.append(
-            f"dpcalc has no analysis of {', '.join(composed.foreign)}, so dp-accounting's RDP accountant "
-            "accounted for that. The run is composed in RDP, which gives a bound that is not tight."
+            f"{', '.join(composed.foreign)} is analysed by the theorems that dp-accounting's RDP accountant "
+            "uses. The run is composed in RDP, which gives a bound that is not tight."
         )
     if any(stage.adjacencies == ("replace",) and stage.training for stage in composed.stages):
         said.append(
-            "As in dp-accounting, the noise multiplier of a SampledWithoutReplacementDpEvent is relative "
-            "to the sensitivity to a replacement: twice the clip norm. So sigma is twice that multiplier."
+            "In a SampledWithoutReplacementDpEvent the noise multiplier is over the clip norm, as "
+            "GaussianDpEvent defines it. dp-accounting's RDP accountant takes it over twice the clip norm, "
+            "and so gives a smaller epsilon."
         )
     stated = sum(each.delta * each.repeat for each in composed.run.stages if isinstance(each, EpsilonDelta))
     if math.isinf(epsilon) and stated >= delta:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from dpcalc.accounting.interval import Interval
-from dpcalc.accounting.methods import HANDED_OVER, Method, method_named
+from dpcalc.accounting.methods import EVENT_RDP, Method, method_named
 from dpcalc.api.targets import Target, read_target
 from dpcalc.errors import InputError
 from dpcalc.runs import limits
@@ -30,13 +30,13 @@ class Question:
     def target(self, values: Mapping[str, object]) -> Target:
         """The target that the options state."""
         target = read_target(values, delta=self.delta, tolerance=self.tolerance)
-        if self.method is not HANDED_OVER:
+        if self.method is not EVENT_RDP:
             return target
         if target.measure != "epsilon":
             raise InputError(
                 f"A {self.composed.foreign[0]} has a bound on epsilon only. Give `epsilon` as the target."
             )
-        return replace(target, method=HANDED_OVER)
+        return replace(target, method=EVENT_RDP)
 
 
 def read_question(stages: object, values: Mapping[str, object]) -> Question:
@@ -54,7 +54,7 @@ def about(composed: Composition, values: Mapping[str, object]) -> Question:
             raise InputError(
                 f"`method` {method.name} has no analysis of a {composed.foreign[0]}. Leave it out."
             )
-        method = HANDED_OVER
+        method = EVENT_RDP
     return Question(
         composed=composed,
         delta=limits.DELTA.number("delta", values["delta"]) if "delta" in values else composed.default_delta,

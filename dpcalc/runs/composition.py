@@ -8,7 +8,8 @@ from dpcalc.errors import InputError
 from dpcalc.files import within
 from dpcalc.runs import limits
 from dpcalc.runs.describe import Description, default_delta
-from dpcalc.runs.events import Foreign, shared_adjacencies
+from dpcalc.runs.events import least_records, shared_adjacencies
+from dpcalc.runs.foreign import Foreign
 from dpcalc.runs.parsing import choice, either
 from dpcalc.runs.sampling import ADJACENCIES, USUAL_ADJACENCY, require_analysis
 from dpcalc.runs.stage_options import DescribedStage, stage_label
@@ -34,7 +35,7 @@ class Composition:
 
     @property
     def foreign(self) -> list[str]:
-        """The kinds of event among the stages that only dp-accounting can analyse."""
+        """The kinds of event among the stages that compose only in Renyi DP."""
         return sorted({str(each.name) for each in self.stages if isinstance(each.stage, Foreign)})
 
     @property
@@ -49,7 +50,7 @@ class Composition:
     @property
     def least_records(self) -> int:
         """The least that the data set's size can be, as far as the stages tell."""
-        return max((stage.training.least_records for stage in self.stages if stage.training), default=1)
+        return least_records(self.stages)
 
     @property
     def default_delta(self) -> float:

@@ -6,11 +6,12 @@ It checks next to none of an event's numbers (a noise of NaN costs 0 there), so 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from dpcalc.errors import InputError
 from dpcalc.runs import limits
+from dpcalc.runs.foreign import BestOfRuns, Foreign, LinearRenyi, RandomisedResponse
 from dpcalc.runs.parsing import numbers, shown
 from dpcalc.runs.sampling import ADJACENCIES
 from dpcalc.runs.stage_options import DescribedStage, describe_stage
@@ -19,31 +20,43 @@ from dpcalc.runs.stages import Adjacency, EpsilonDelta, Gaussian, Laplace, Mixtu
 # dp-accounting's two accountants disagree on what a replacement does to most events' sensitivity.
 _NOT_REPLACE: tuple[Adjacency, ...] = ("add-remove", "zero-out")
 _NOTHING = DescribedStage(stage=EpsilonDelta(epsilon=0, delta=0), adjacencies=ADJACENCIES)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Foreign(Gaussian):
-    """An event that only dp-accounting can analyse. To any other method it is a release without noise."""
-
-    sigma: float = 0.0
-    event: Any = field(hash=False)
+_ROUND_UP = 1 + 1e-15
+_DEEPEST_SELECTION = 3
 
 
 def kind_of(value: object) -> str | None:
     """The name of the class of dp-accounting's that `value` is an event of, or None if it is no event."""
-    names = [kind.__name__ for kind in type(value).__mro__ if kind.__module__.startswith("dp_accounting.")]
-    return names[0] if "DpEvent" in names else None
+    theirs = [kind for kind in type(value).__mro__ if kind.__module__.startswith("dp_accounting.")]
+    if not any(kind.__name__ == "DpEvent" for kind in theirs):
+        return None
+    if len(theirs) > 2 or _fields(type(value)) != _fields(theirs[0]):
+        raise InputError(
+            f"{type(value).__name__} extends a {theirs[0].__name__}, in a way that may change what it "
+            "spends. Give one of dp-accounting's own events."
+        )
+    return theirs[0].__name__
 
 
-def describe_event(event: Any) -> list[DescribedStage]:
-    """The distinct steps in `event`, each as one stage. Their order makes no difference to the guarantee."""
+def _fields(kind: Any) -> set[str]:
+    return {field.name for field in kind.__attrs_attrs__}
+
+
+def describe_event(event: Any, depth: int = 0) -> list[DescribedStage]:
+    """The distinct steps in `event`, each as one stage. Their order makes no difference to the guarantee.
+
+    `depth` counts the RepeatAndSelect events around it.
+    """
     alike: Counter[DescribedStage] = Counter()
     for leaf, count in _leaves(event):
         kind = str(kind_of(leaf))
         try:
-            alike[replace(_READERS.get(kind, _unknown)(leaf), name=kind)] += count
+            if kind == "RepeatAndSelectDpEvent":
+                step = _repeat_and_select(leaf, depth)
+            else:
+                step = _READERS.get(kind, _unknown)(leaf)
         except InputError as error:
             raise InputError(f"In a {kind}, {error}") from None
+        alike[replace(step, name=kind)] += count
     return [_times(step, count) for step, count in alike.items()]
 
 
@@ -89,6 +102,15 @@ def _release(stage: Stage, adjacencies: tuple[Adjacency, ...], *, attained: bool
     return DescribedStage(stage=stage, adjacencies=adjacencies, attained=attained)
 
 
+def _unprotected(adjacencies: tuple[Adjacency, ...]) -> DescribedStage:
+    return _release(Gaussian(sigma=0), adjacencies, attained=False)
+
+
+def _stated(stage: Stage) -> DescribedStage:
+    """A guarantee that, by its event's definition, already refers to the run's adjacency."""
+    return _release(stage, ADJACENCIES, attained=False)
+
+
 def _sigma(event: Any) -> float:
     return limits.SIGMA.number("noise_multiplier", event.noise_multiplier)
 
@@ -112,7 +134,9 @@ def _poisson(event: Any) -> DescribedStage:
         return _release(Laplace(scale=scale, q=q), _NOT_REPLACE)
     if q == 0 or inner == "NoOpDpEvent":
         return _NOTHING
-    if inner in ("LaplaceDpEvent", "NonPrivateDpEvent"):
+    if inner == "NonPrivateDpEvent":
+        return replace(_step(q=q, sigma=0), attained=False)
+    if inner == "LaplaceDpEvent":
         sigma = 0
     return _unknown(event) if sigma is None else _step(q=q, sigma=sigma)
 
@@ -122,16 +146,16 @@ def _without_replacement(event: Any) -> DescribedStage:
     batch = limits.RECORDS.count("sample_size", event.sample_size)
     if (sigma := _joint_sigma(event.event)) is None:
         return _unknown(event)
-    # Only dp-accounting's RDP accountant reads this event. It divides the noise by the sensitivity to a
-    # replacement, which is twice the clip norm.
-    return _step(("replace",), sampling="fixed", dataset_size=records, batch_size=batch, sigma=2 * sigma)
+    # A GaussianDpEvent defines its noise over the clip norm. dp-accounting's RDP accountant takes it over
+    # the sensitivity to a replacement here, which is twice that, and so gives a smaller epsilon.
+    return _step(("replace",), sampling="fixed", dataset_size=records, batch_size=batch, sigma=sigma)
 
 
 def _truncated(event: Any) -> DescribedStage:
     return _step(
         sampling="truncated",
         q=limits.Q.number("sampling_probability", event.sampling_probability),
-        dataset_size=event.dataset_size,
+        dataset_size=limits.RECORDS.count("dataset_size", event.dataset_size),
         max_batch_size=limits.RECORDS.count("truncated_batch_size", event.truncated_batch_size),
         sigma=_sigma(event),
     )
@@ -171,7 +195,7 @@ def _mixture(event: Any) -> DescribedStage:
     if not any(weights):
         return _NOTHING
     if sigma == 0:
-        return _release(Gaussian(sigma=0), ADJACENCIES, attained=False)
+        return _unprotected(ADJACENCIES)
     mixture = Mixture(sigma=sigma, sensitivities=tuple(weights), weights=tuple(weights.values()))
     return _release(mixture, ("add-remove",))
 
@@ -179,37 +203,83 @@ def _mixture(event: Any) -> DescribedStage:
 def _zcdp(event: Any) -> DescribedStage:
     rho = limits.RHO.number("rho", event.rho)
     offset = limits.STATED_EPSILON.number("xi", event.xi)
-    return _release(Foreign(event=event) if offset else Zcdp(rho=rho), ADJACENCIES)
+    return _stated(LinearRenyi(rho=rho, xi=offset) if offset else Zcdp(rho=rho))
+
+
+def _epsilon_delta(event: Any) -> DescribedStage:
+    epsilon = limits.STATED_EPSILON.number("epsilon", event.epsilon)
+    return _stated(EpsilonDelta(epsilon=epsilon, delta=limits.STATED_DELTA.number("delta", event.delta)))
+
+
+def _pure(event: Any) -> DescribedStage:
+    return _stated(EpsilonDelta(epsilon=limits.STATED_EPSILON.number("epsilon", event.epsilon), delta=0))
+
+
+def _discrete_gaussian(event: Any) -> DescribedStage:
+    """Its zCDP, in any dimension: Canonne, Kamath and Steinke (2020)."""
+    sigma = limits.DEVIATION.number("sigma", event.sigma)
+    sensitivity = limits.DEVIATION.number("sensitivity", event.sensitivity)
+    if sigma == 0:
+        return _unprotected(ADJACENCIES)
+    rho = limits.RHO.number("sensitivity^2 / (2 sigma^2)", (sensitivity / sigma) ** 2 / 2)
+    return _stated(Zcdp(rho=rho * _ROUND_UP))
 
 
 def _tree(event: Any) -> DescribedStage:
-    _sigma(event)
-    numbers("step_counts", event.step_counts, limits.STEPS.count)
-    return _release(Foreign(event=event), ("zero-out",))
+    """A record is in one node of each level: Kairouz et al. (2021), arXiv:2103.00039, appendix D."""
+    sigma = _sigma(event)
+    levels = max(numbers("step_counts", event.step_counts, limits.STEPS.count)).bit_length()
+    rho = levels / (2 * sigma**2) * _ROUND_UP if sigma else math.inf
+    return _release(LinearRenyi(rho=rho), ("zero-out",), attained=False)
 
 
 def _randomised_response(event: Any) -> DescribedStage:
-    limits.CHANCE.number("noise_parameter", event.noise_parameter)
-    limits.RECORDS.count("num_buckets", event.num_buckets)
-    return _release(Foreign(event=event), ("replace", "zero-out"))
+    noise = limits.CHANCE.number("noise_parameter", event.noise_parameter)
+    buckets = limits.RECORDS.count("num_buckets", event.num_buckets)
+    adjacencies: tuple[Adjacency, ...] = ("replace", "zero-out")
+    if noise == 1 or buckets == 1:
+        return replace(_NOTHING, adjacencies=adjacencies)
+    if noise == 0:
+        return _unprotected(adjacencies)
+    return _release(RandomisedResponse(noise=noise, buckets=buckets), adjacencies, attained=False)
 
 
-def _repeat_and_select(event: Any) -> DescribedStage:
-    limits.REPEAT.number("mean", event.mean)
-    if event.shape != math.inf:
-        limits.EVENT_COUNT.number("shape", event.shape)
-    steps = describe_event(event.event)
+def _repeat_and_select(event: Any, depth: int) -> DescribedStage:
+    if depth == _DEEPEST_SELECTION:
+        raise InputError(f"`event` nests more than {_DEEPEST_SELECTION} of these. Use fewer.")
+    mean = limits.REPEAT.number("mean", event.mean)
+    shape = math.inf if str(event.shape) == "inf" else limits.EVENT_COUNT.number("shape", event.shape)
+    steps = describe_event(event.event, depth + 1)
     if not steps:
         raise InputError("`event` is empty. Give the run that is repeated.")
-    shared = shared_adjacencies(steps)
-    return _release(Foreign(event=event), tuple(name for name in shared if name != "replace") or shared)
+    if len(steps) > limits.MOST_STAGES or sum(step.total_steps for step in steps) > limits.MOST_TOTAL_STEPS:
+        raise InputError(
+            f"`event` has more than {limits.MOST_STAGES:,} distinct parts or {limits.MOST_TOTAL_STEPS:,} "
+            "steps. Give a shorter run."
+        )
+    stages = tuple(step.stage for step in steps)
+    if any(isinstance(stage, EpsilonDelta) and stage.delta for stage in stages):
+        raise InputError("`event` has a part with a delta, for which the analysis does not hold.")
+    best = BestOfRuns(stages=stages, mean=mean, shape=shape, least_records=least_records(steps))
+    return _release(best, shared_adjacencies(steps), attained=False)
 
 
 def _unknown(event: Any) -> DescribedStage:
     raise InputError(
-        f"neither dpcalc nor dp-accounting's RDP accountant has an analysis of {shown(event)}. "
+        f"dpcalc has no analysis of {shown(event)}. "
         "If you know its guarantee, give that as an epsilon-delta or a zcdp stage."
     )
+
+
+def least_records(stages: Iterable[DescribedStage]) -> int:
+    """The least that the data set's size can be, as far as `stages` tell."""
+    sizes = [1]
+    for each in stages:
+        if each.training:
+            sizes.append(each.training.least_records)
+        elif isinstance(each.stage, Foreign):
+            sizes.append(each.stage.least_records)
+    return max(sizes)
 
 
 def shared_adjacencies(stages: Iterable[DescribedStage]) -> tuple[Adjacency, ...]:
@@ -223,7 +293,7 @@ def shared_adjacencies(stages: Iterable[DescribedStage]) -> tuple[Adjacency, ...
 
 _READERS: dict[str, Callable[[Any], DescribedStage]] = {
     "NoOpDpEvent": lambda _: _NOTHING,
-    "NonPrivateDpEvent": lambda _: _release(Gaussian(sigma=0), ADJACENCIES),
+    "NonPrivateDpEvent": lambda _: _unprotected(ADJACENCIES),
     # Its noise is over the clip norm, as in a step on the whole data set.
     "GaussianDpEvent": lambda event: _step(q=1, sigma=_sigma(event)),
     "LaplaceDpEvent": lambda event: _release(Laplace(scale=_scale(event)), _NOT_REPLACE),
@@ -235,5 +305,8 @@ _READERS: dict[str, Callable[[Any], DescribedStage]] = {
     "ZCDpEvent": _zcdp,
     "SingleEpochTreeAggregationDpEvent": _tree,
     "RandomizedResponseDpEvent": _randomised_response,
-    "RepeatAndSelectDpEvent": _repeat_and_select,
+    "EpsilonDeltaDpEvent": _epsilon_delta,
+    "ExponentialMechanismDpEvent": _pure,
+    "PermuteAndFlipDpEvent": _pure,
+    "DiscreteGaussianDpEvent": _discrete_gaussian,
 }

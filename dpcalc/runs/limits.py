@@ -94,6 +94,7 @@ EVENT_Q = replace(Q, or_zero=True)
 CHANCE = Limit(least=0, most=1)
 SENSITIVITY = Limit(least=1e-6, most=1000, or_zero=True)
 DECAY = Limit(least=1e-9, most=1000)
+DEVIATION = Limit(least=1e-9, most=1e15, or_zero=True)
 MOST_COMPONENTS = 1001
 MOST_EVENTS = 1_000_000
 

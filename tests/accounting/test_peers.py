@@ -1,10 +1,12 @@
 """The cross-checks: runs reach them faithfully, and their failures stay contained."""
 
 import math
+import sys
 from dataclasses import replace
 
 import pytest
 
+import dpcalc
 from dpcalc.accounting import gaussian
 from dpcalc.accounting.methods import METHODS
 from dpcalc.accounting.peers import process
@@ -105,3 +107,16 @@ def test_dp_accounting_agrees_on_a_stage_that_only_events_give(stage):
     assert ours.lower <= epsilon("dp-accounting", run) <= ours.upper * 1.002
     with pytest.raises(InputError, match="no PLD for this kind"):
         epsilon("dp-accounting", replace(run, adjacency="replace"))
+
+
+@pytest.mark.parametrize("name", ["dp-accounting", "prv-accountant"])
+def test_a_peer_that_is_not_installed_names_the_extra(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, name.replace("-", "_"), None)
+    run = {"q": 0.01, "sigma": 4, "steps": 10}
+    for ask in (
+        lambda: dpcalc.epsilon(**run, method=name),
+        lambda: dpcalc.delta(**run, epsilon=1, method=name),
+        lambda: dpcalc.compare(**run, peers=True),
+    ):
+        with pytest.raises(dpcalc.MissingExtraError, match=f'{name} needs the "peers" extra'):
+            ask()

@@ -3,7 +3,10 @@
 import math
 import re
 
+import attr
 import dp_accounting
+import mpmath
+import numpy as np
 import pytest
 from dp_accounting import NeighboringRelation
 from dp_accounting import dp_event as events
@@ -12,6 +15,9 @@ from dp_accounting.dp_event import GaussianDpEvent as Gaussian
 from dp_accounting.dp_event import LaplaceDpEvent as Laplace
 from dp_accounting.dp_event import MixtureOfGaussiansDpEvent as Mixture
 from dp_accounting.dp_event import PoissonSampledDpEvent as Poisson
+from dp_accounting.dp_event import RandomizedResponseDpEvent as Response
+from dp_accounting.dp_event import RepeatAndSelectDpEvent as BestOf
+from dp_accounting.dp_event import SampledWithoutReplacementDpEvent as WithoutReplacement
 from dp_accounting.dp_event import SelfComposedDpEvent as Times
 from dp_accounting.dp_event import SingleEpochTreeAggregationDpEvent as Tree
 from dp_accounting.dp_event import TruncatedSubsampledGaussianDpEvent as Truncated
@@ -25,6 +31,14 @@ MIXTURES = Composed(
     [Times(Mixture(1, [0, 1, 2], [0.2, 0.6, 0.2]), 3), Times(Mixture(2, [0, 2, 3], [0.33, 0.34, 0.33]), 2)]
 )
 TRUNCATED = Composed([Times(Truncated(4, 0.5, 2, 1), 3), Times(Truncated(3, 0.5, 2, 1), 2)])
+
+
+def unchecked(kind, *values):
+    """An event with values that dp-accounting 0.6 lets through, and 0.7 does not."""
+    event = object.__new__(kind)
+    for field, value in zip(attr.fields(kind), values, strict=True):
+        object.__setattr__(event, field.name, value)
+    return event
 
 
 def their_rdp(event, relation):
@@ -82,11 +96,11 @@ def test_gaussians_on_one_sample_are_one_gaussian():
     assert spent.sigma <= 1
 
 
-def test_noise_without_replacement_is_relative_to_a_replacement():
-    whole = events.SampledWithoutReplacementDpEvent(100, 100, Gaussian(3))
-    theirs = their_rdp(whole, "REPLACE_ONE").get_epsilon(1e-5)
-    assert dpcalc.epsilon(whole, method="rdp").epsilon == pytest.approx(theirs, rel=1e-3)
-    spent = dpcalc.epsilon(Times(events.SampledWithoutReplacementDpEvent(60000, 256, Gaussian(0.55)), 14063))
+def test_noise_without_replacement_is_over_the_clip_norm():
+    spent = dpcalc.epsilon(WithoutReplacement(100, 100, Gaussian(2)))
+    assert spent.epsilon == pytest.approx(4.377, abs=1e-3)
+    assert spent.epsilon == pytest.approx(dpcalc.epsilon(Gaussian(2), adjacency="replace").epsilon)
+    spent = dpcalc.epsilon(Times(WithoutReplacement(60000, 256, Gaussian(1.1)), 14063))
     assert (spent.epsilon, spent.adjacency) == (pytest.approx(18.454, rel=1e-3), "replace")
     assert "twice" in spent.notes[0]
 
@@ -112,16 +126,145 @@ def test_nothing_and_everything():
         (Composed([Tree(8, 1000), SGD]), "REPLACE_SPECIAL", "zero-out"),
         (events.RepeatAndSelectDpEvent(SGD, 10, math.inf), "ADD_OR_REMOVE_ONE", "add-remove"),
         (Times(events.RandomizedResponseDpEvent(0.9, 4), 50), "REPLACE_ONE", "replace"),
+        (Times(Response(0.9, 4), 50), "REPLACE_SPECIAL", "zero-out"),
+        *((BestOf(SGD, 30, shape), "ADD_OR_REMOVE_ONE", "add-remove") for shape in (0, 1e-320, 0.5, 1, 7)),
+        (Times(BestOf(BestOf(Laplace(3), 2, 0), 5, 1), 2), "ADD_OR_REMOVE_ONE", "add-remove"),
         (events.ZCDpEvent(0.1, 0.5), "ADD_OR_REMOVE_ONE", "add-remove"),
     ],
 )
-def test_other_events_are_handed_over(event, relation, adjacency):
+def test_events_that_compose_in_rdp_agree_with_their_own_accountant(event, relation, adjacency):
     theirs = their_rdp(event, relation)
-    spent = dpcalc.epsilon(event)
+    spent = dpcalc.epsilon(event, adjacency=adjacency)
     assert spent.epsilon == pytest.approx(theirs.get_epsilon(1e-5), rel=1e-3)
     assert (spent.method, spent.kind, spent.adjacency) == ("dp-accounting-rdp", "bound", adjacency)
     assert "dp-accounting's RDP accountant" in spent.notes[0]
-    assert dpcalc.delta(event, epsilon=spent.epsilon).delta == pytest.approx(1e-5, rel=1e-3)
+    assert dpcalc.delta(event, epsilon=spent.epsilon, adjacency=adjacency).delta == pytest.approx(
+        1e-5, rel=1e-3
+    )
+
+
+@pytest.mark.parametrize("number", [int, float, np.int64, np.float32, np.float64, np.array])
+def test_the_type_of_a_number_changes_nothing(number):
+    run = Times(Poisson(0.01, Times(Gaussian(number(4)), number(16))), number(1000))
+    assert dpcalc.epsilon(BestOf(run, number(10), number(1))).epsilon == pytest.approx(4.103, abs=1e-3)
+    for event in (lambda n: Tree(n(8), [n(1000), n(3)]), lambda n: Response(0.5, n(4))):
+        assert dpcalc.epsilon(event(number)) == dpcalc.epsilon(event(int))
+
+
+@pytest.mark.parametrize("shape", [0, 1, 1e9, math.inf])
+@pytest.mark.parametrize(
+    "run",
+    [
+        Composed([Gaussian(2), WithoutReplacement(10**6, 1, Gaussian(100))]),
+        Times(WithoutReplacement(1000, 100, Gaussian(2)), 10),
+        Poisson(1e-7, Gaussian(0.5)),
+        Response(0.5, 4),
+        Tree(8, 100),
+        events.DiscreteLaplaceDpEvent(1, 1),
+        Gaussian(0),
+    ],
+)
+def test_the_best_of_several_runs_costs_at_least_one(run, shape):
+    one = dpcalc.epsilon(run)
+    spent = [dpcalc.epsilon(BestOf(run, mean, shape)) for mean in (1, 1.0001, 1e9)]
+    assert {(each.adjacency, each.delta, each.epsilon_lower) for each in spent} == {
+        (one.adjacency, one.delta, None)
+    }
+    assert one.epsilon <= spent[0].epsilon <= spent[1].epsilon <= spent[2].epsilon
+
+
+@pytest.mark.parametrize("mean", [1, 1.5, 20])
+@pytest.mark.parametrize("shape", [1, math.inf])
+def test_the_best_of_coin_flips_is_bounded(shape, mean):
+    def none_shows(chance):
+        """The generating function of the number of runs, at 1 - chance."""
+        return math.exp(-mean * chance) if shape > 1 else (1 - chance) / (1 + chance * (mean - 1))
+
+    def outcomes(chance):
+        return np.array([1 - none_shows(chance), none_shows(chance) - none_shows(1), none_shows(1)])
+
+    first, second = outcomes(0.7), outcomes(0.3)
+    for epsilon in (0, 0.5, 1, 2):
+        true = max(
+            np.maximum(p - math.exp(epsilon) * q, 0).sum() for p, q in [(first, second), (second, first)]
+        )
+        assert true <= dpcalc.delta(BestOf(Response(0.6, 2), mean, shape), epsilon=epsilon).delta
+
+
+@pytest.mark.parametrize("adjacency", ["replace", "zero-out"])
+@pytest.mark.parametrize(
+    ("noise", "buckets", "count"), [(0.5, 2, 3), (1 - 1e-6, 3, 10**9), (1e-300, 10**15, 1), (0.999, 1000, 7)]
+)
+def test_randomised_response_against_its_definition(noise, buckets, count, adjacency):
+    with mpmath.workdps(60):
+        other = mpmath.mpf(noise) / buckets
+        own, even = 1 - mpmath.mpf(noise) + other, mpmath.mpf(1) / buckets
+        pairs = [(own, even), ((buckets - 1) * other, 1 - even)]
+        if adjacency == "replace":
+            pairs = [(own, other), (other, own), *[((buckets - 2) * other,) * 2] * (buckets > 2)]
+
+        def at_order(order):
+            moment = max(
+                sum(p**order * q ** (1 - order) for p, q in pairs),
+                sum(q**order * p ** (1 - order) for p, q in pairs),
+            )
+            tail = count * mpmath.log(moment) - mpmath.log(1e-5 * order)
+            return tail / (order - 1) + mpmath.log(1 - 1 / order)
+
+        orders = dp_accounting.rdp.RdpAccountant().orders
+        true = float(min(at_order(mpmath.mpf(order)) for order in orders))
+    spent = dpcalc.epsilon(Times(Response(noise, buckets), count), adjacency=adjacency)
+    assert true <= spent.epsilon <= true * (1 + 1e-6)
+
+
+def test_a_subclass_is_read_unless_it_adds_something():
+    class Renamed(Gaussian):
+        pass
+
+    @attr.s(frozen=True, auto_attribs=True)
+    class Scaled(Gaussian):
+        sensitivity: float
+
+    class Both(events.NoOpDpEvent, events.NonPrivateDpEvent):
+        pass
+
+    assert dpcalc.epsilon(BestOf(Renamed(2), 3, 1)) == dpcalc.epsilon(BestOf(Gaussian(2), 3, 1))
+    for event in (Scaled(2, 10), Poisson(0.1, Scaled(2, 10)), Both()):
+        with pytest.raises(InputError, match="may change what it spends"):
+            dpcalc.epsilon(event)
+
+
+def test_an_event_that_holds_itself_is_refused():
+    parts = []
+    parts.append(BestOf(Composed(parts), 2, 1))
+    with pytest.raises(InputError, match="nests more than 3"):
+        dpcalc.epsilon(parts[0])
+
+
+def newer(name, **fields):
+    """An event that dp-accounting 0.7 adds: the real one or, under 0.6, a class of that name and fields."""
+    kind = getattr(events, name, None)
+    if kind is None:
+        kind = attr.make_class(name, list(fields), bases=(events.DpEvent,), frozen=True)
+        kind.__module__ = events.__name__
+    return kind(**fields)
+
+
+@pytest.mark.parametrize("adjacency", ["add-remove", "replace"])
+@pytest.mark.parametrize(
+    ("event", "stage"),
+    [
+        (newer("EpsilonDeltaDpEvent", epsilon=1, delta=1e-7), {"epsilon": 1, "delta": 1e-7}),
+        (newer("ExponentialMechanismDpEvent", epsilon=0.1), {"epsilon": 0.1, "delta": 0}),
+        (newer("PermuteAndFlipDpEvent", epsilon=0.1), {"epsilon": 0.1, "delta": 0}),
+        (newer("DiscreteGaussianDpEvent", sigma=30, sensitivity=3, dimension=None), {"rho": 0.005}),
+    ],
+)
+def test_newer_events_are_stated_guarantees(event, stage, adjacency):
+    mechanism = "zcdp" if "rho" in stage else "epsilon-delta"
+    stated = dpcalc.epsilon([{"mechanism": mechanism, "repeat": 20, **stage}])
+    spent = dpcalc.epsilon(Times(event, 20), adjacency=adjacency)
+    assert (spent.epsilon, spent.epsilon_lower) == (pytest.approx(stated.epsilon), None)
 
 
 def test_a_stage_is_solved_beside_events():
@@ -137,22 +280,36 @@ def test_a_stage_is_solved_beside_events():
 @pytest.mark.parametrize(
     ("event", "options", "message"),
     [
-        (Gaussian(math.nan), {}, "In a GaussianDpEvent, `noise_multiplier` must be a finite number"),
-        (Tree(math.nan, 8), {}, "`noise_multiplier` must be a finite"),
-        (Tree(1, []), {}, "`step_counts` is empty"),
-        (events.RepeatAndSelectDpEvent(Poisson(0.1, Gaussian(math.nan)), 3, 1), {}, "must be a finite"),
-        (events.ZCDpEvent(1, math.nan), {}, "`xi` must be a finite"),
-        (Poisson(1.5, Gaussian(1)), {}, "`sampling_probability` must be"),
-        (Times(Gaussian(1), -3), {}, "`count` must be from 0"),
+        (
+            unchecked(Gaussian, math.nan),
+            {},
+            "In a GaussianDpEvent, `noise_multiplier` must be a finite number",
+        ),
+        (unchecked(Tree, math.nan, 8), {}, "`noise_multiplier` must be a finite"),
+        (unchecked(Tree, 1, []), {}, "`step_counts` is empty"),
+        (BestOf(Poisson(0.1, unchecked(Gaussian, math.nan)), 3, 1), {}, "must be a finite"),
+        (unchecked(events.ZCDpEvent, 1, math.nan), {}, "`xi` must be a finite"),
+        (unchecked(Poisson, 1.5, Gaussian(1)), {}, "`sampling_probability` must be"),
+        (unchecked(Times, Gaussian(1), -3), {}, "`count` must be from 0"),
         (Times(Times(SGD, 10**6), 10), {}, "with their repeats"),
         (Composed([]), {}, "There are no stages"),
         (Composed([Gaussian(1), None]), {}, "holds None"),
         (Composed([Composed([SGD] * 1001)] * 999_000), {}, "more than 1,000,000 parts"),
-        (Mixture(1, [0, 1], [0.5, 0.2]), {}, "must add up to 1"),
+        (unchecked(Mixture, 1, [0, 1], [0.5, 0.2]), {}, "must add up to 1"),
         (Mixture(1, [0, 1e-300], [0.5, 0.5]), {}, "`sensitivities` must be 0, or from 1e-6"),
-        (events.UnsupportedDpEvent(), {}, "neither dpcalc nor dp-accounting"),
-        (events.SampledWithReplacementDpEvent(10, 2, Gaussian(1)), {}, "neither dpcalc nor dp-accounting"),
-        (events.RepeatAndSelectDpEvent(MIXTURES, 3, 1), {}, "cannot account for this RepeatAndSelectDpEvent"),
+        (events.UnsupportedDpEvent(), {}, "dpcalc has no analysis of"),
+        (events.SampledWithReplacementDpEvent(10, 2, Gaussian(1)), {}, "dpcalc has no analysis of"),
+        (newer("ParallelComposedDpEvent", events=[SGD]), {}, "dpcalc has no analysis of"),
+        (newer("RandomAllocationDpEvent", event=Gaussian(1), num_selected=1, num_steps=9), {}, "no analysis"),
+        (BestOf(newer("EpsilonDeltaDpEvent", epsilon=1, delta=1e-7), 3, 1), {}, "a part with a delta"),
+        (BestOf(Times(Times(SGD, 10**6), 10), 3, 1), {}, "Give a shorter run"),
+        (
+            BestOf(Composed([Tree(1, 8), WithoutReplacement(9, 3, Gaussian(1))]), 3, 1),
+            {},
+            "all its parts share",
+        ),
+        (BestOf(SGD, 3, 1), {"group_size": 2}, "stated for one record"),
+        (BestOf(MIXTURES, 3, 1), {}, "composes only in RDP"),
         (Composed([Tree(1, 8), TRUNCATED]), {}, "composes only in RDP"),
         (Tree(1, 8), {"adjacency": "add-remove"}, "only under zero-out"),
         (Tree(1, 8), {"method": "pld"}, "`method` pld has no analysis"),

@@ -17,9 +17,10 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache
+from importlib.util import find_spec
 
 from dpcalc.accounting.interval import Interval
-from dpcalc.errors import InputError, MethodError
+from dpcalc.errors import InputError, MethodError, MissingExtraError
 from dpcalc.runs.stages import DpSgd, Gaussian, Run
 
 SECONDS = 20.0
@@ -35,6 +36,8 @@ def ask(
 
     A run without noise, on which a peer can hang, gets the `worst` answer at once.
     """
+    if find_spec(peer.replace("-", "_")) is None:
+        raise MissingExtraError(f"The cross-check {peer}", "peers")
     if any(isinstance(stage, DpSgd | Gaussian) and stage.sigma == 0 for stage in run.stages):
         return Interval(upper=worst)
     with _one_question:

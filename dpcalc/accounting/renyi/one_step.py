@@ -40,6 +40,22 @@ def randomised_response(epsilon: Array, lam: float) -> Array:
     return _log_moment(np.logaddexp(log_truthful + curvature, mean))
 
 
+def discrete(log_chances: Array, losses: Array, lams: Array) -> Array:
+    """At each of `lams`, a pair whose outcomes have these losses and, under Q, these chances.
+
+    Outcomes without loss may be left out. The losses may be off by 1e-13, relative.
+    """
+    lam, loss = np.meshgrid(lams, losses * (1 + 1e-12))
+    terms = log_chances[:, None] + _height(loss.ravel(), lam.ravel()).reshape(loss.shape)
+    return _log_moment(np.logaddexp.reduce(terms, axis=0))
+
+
+def _height(loss: Array, lam: Array) -> Array:
+    """With w = exp(loss) - 1, the logarithm of (1 + w)^order - 1 - order w, whose mean under Q is A - 1."""
+    height: Array = loss + np.logaddexp(_log_excess(lam * loss), np.log(lam) + _log_excess(-loss))
+    return height
+
+
 def sampled_gaussian(q: Array, mu: Array, lam: Array) -> Array:
     """P = (1 - q) N(0, 1) + q N(mu, 1) against Q = N(0, 1), for q below 1.
 
@@ -68,8 +84,7 @@ def _quadrature(q: Array, mu: Array, lam: Array) -> Array:
     owner, node = _nodes(q, mu, order, spacing, reach, depth)
     z = node * spacing[owner]
     loss = _loss(q[owner], mu[owner], z)
-    # With w = exp(loss) - 1, this is (1 + w)^order - 1 - order w, whose mean is A - 1.
-    height = loss + np.logaddexp(_log_excess(lam[owner] * loss), np.log(lam)[owner] + _log_excess(-loss))
+    height = _height(loss, lam[owner])
     terms = height - z * z / 2 + _ROUNDING * (np.abs(height) + z * z)
     starts = np.searchsorted(owner, np.arange(len(q)))
     top = np.maximum.reduceat(terms, starts)
