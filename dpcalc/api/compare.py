@@ -16,7 +16,7 @@ from dpcalc.api.compare_chart import chart
 from dpcalc.api.comparison import Comparison, ComparisonRow
 from dpcalc.api.fitting import lasting, steps_and_epochs
 from dpcalc.api.targets import Target
-from dpcalc.errors import InputError, MethodError
+from dpcalc.errors import InputError, MethodError, keeping
 from dpcalc.runs import limits
 from dpcalc.runs.describe import Description, describe
 from dpcalc.runs.options import RUN_OPTIONS, DeltaOptions, NoiseOptions, RateOptions, SettingOptions, given
@@ -92,7 +92,8 @@ def compare(
         curves = {
             method.name: [_row(method, each) for each in points if not method.peer] for method in methods
         }
-        figures.save(path, chart(result, curves))
+        with keeping(result):
+            figures.save(path, chart(result, curves))
     return result
 
 

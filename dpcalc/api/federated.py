@@ -14,7 +14,7 @@ from dpcalc.api import clients, gate, notes
 from dpcalc.api.federated_chart import chart
 from dpcalc.api.federated_results import ClientRow, FederatedResult
 from dpcalc.api.targets import Target, TargetOptions, read_target
-from dpcalc.errors import InputError
+from dpcalc.errors import InputError, keeping
 from dpcalc.runs import limits
 from dpcalc.runs.describe_federation import describe_federation
 from dpcalc.runs.federation import Client, Federation
@@ -69,7 +69,8 @@ def federated(
         note = f"How clients train ({', '.join(f'`{name}`' for name in idle)}) does not change this epsilon."
         result = replace(result, notes=(note, *result.notes))
     if path is not None:
-        figures.save(path, chart(result, federation, account))
+        with keeping(result):
+            figures.save(path, chart(result, federation, account))
     return result
 
 

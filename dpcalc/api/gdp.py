@@ -15,7 +15,7 @@ from dpcalc.api.gdp_results import DEFAULT_FPRS, AttackRow, GdpResult, Question
 from dpcalc.api.guarantee import answer, shuffled_run
 from dpcalc.api.question import read_question
 from dpcalc.api.targets import delta_floor
-from dpcalc.errors import InputError
+from dpcalc.errors import InputError, keeping
 from dpcalc.runs import limits
 from dpcalc.runs.describe import default_delta
 from dpcalc.runs.options import (
@@ -100,7 +100,8 @@ def gdp(
         limits.TOLERANCE.number("tolerance", values.get("tolerance", 0.5))  # Conversions are exact.
         result, curve = _converted(mu, epsilon, values.get("delta"), fprs)
     if path is not None:
-        figures.save(path, drawing(result, curve))
+        with keeping(result):
+            figures.save(path, drawing(result, curve))
     return result
 
 

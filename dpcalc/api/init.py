@@ -10,7 +10,7 @@ from dpcalc import rounding
 from dpcalc.api.check import check_plan
 from dpcalc.api.check_results import CheckResult
 from dpcalc.api.solving import sigma
-from dpcalc.errors import InputError
+from dpcalc.errors import InputError, keeping
 from dpcalc.plans.keys import MEASURES
 from dpcalc.plans.locating import OWN_FILE
 from dpcalc.plans.options import PlanOptions, split
@@ -50,7 +50,8 @@ def init(
             raise InputError("This run's epsilon is infinite, so no budget holds it. Give a `sigma` above 0.")
         budget["epsilon"] = rounding.up(spent, _BUDGET_DIGITS)
     result = _checked(stage, budget)
-    write_plan(path, [stage], budget, force=force)
+    with keeping(result):
+        write_plan(path, [stage], budget, force=force)
     return replace(result, plan=str(path))
 
 

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from dpcalc.cli import parser
 from dpcalc.cli.command import Command
-from dpcalc.cli.output import Output
+from dpcalc.cli.output import Output, to_stderr
 from dpcalc.errors import DpcalcError, InputError, OverBudgetError
+from dpcalc.report.text import inert
 from dpcalc.runs.parsing import closest, either, shown
 
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
@@ -44,13 +45,16 @@ def load(name: str) -> Command:
 def _prepare_process() -> None:
     # Accounting multiplies no large matrices, and starting OpenBLAS's threads costs more than an answer.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.closed:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _run(words: Sequence[str]) -> int:
     output = Output()
     try:
+        _withdraw_junit(words)
+        if sys.stdout is None or sys.stdout.closed:
+            raise DpcalcError(f"stdout is closed. To drop the answer, send it to {os.devnull}.")
         if call := _parse(words):
             output = call.output
             call.command.function(output, **call.options)
@@ -62,17 +66,26 @@ def _run(words: Sequence[str]) -> int:
         output.tell("Interrupted.")
         return _INTERRUPTED
     except BrokenPipeError:
-        _discard_stdout()
         return _PIPE_CLOSED
     except OSError as error:
         output.tell(f"Error: {error}")
-        _discard_stdout()
         return DpcalcError.exit_code
     except Exception:
         # A fault in dpcalc. Python's own exit code for it, 1, would read as "over budget".
-        sys.excepthook(*sys.exc_info())
+        from traceback import format_exc
+
+        to_stderr("\n".join(map(inert, format_exc().splitlines())))
         return DpcalcError.exit_code
+    finally:
+        _discard_stdout()
     return 0
+
+
+def _withdraw_junit(words: Sequence[str]) -> None:
+    if any(word.startswith("--junit") for word in words):
+        from dpcalc.cli.junit_file import withdraw_outcome
+
+        withdraw_outcome(words)
 
 
 def _parse(words: Sequence[str]) -> parser.Call | None:
@@ -87,6 +100,8 @@ def _parse(words: Sequence[str]) -> parser.Call | None:
 
 def _discard_stdout() -> None:
     """Drop what stdout cannot take, or Python would try again at exit and complain."""
+    if sys.stdout is None or sys.stdout.closed:
+        return
     try:
         sys.stdout.flush()
     except OSError:

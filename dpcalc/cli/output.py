@@ -4,13 +4,17 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from dpcalc.cli.command import flag
+from dpcalc.errors import DpcalcError
 from dpcalc.report.model import Report
 from dpcalc.report.text import inert
 from dpcalc.report.writers import render, table
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,10 +37,20 @@ class Output:
                 self._on_screen.append(report.headline)
         else:
             text = render(replace(report, notes=notes), self.format)
-        sys.stdout.write(text)
-        sys.stdout.flush()
+        to_stdout(text)
         for warning in warnings:
             self.tell(warning)
+
+    def answer(self, ask: Callable[[], _Result], report_of: Callable[[_Result], Report]) -> _Result:
+        """Show and return the result of `ask`. It is shown even if `ask` then fails to write a file."""
+        try:
+            result = ask()
+        except DpcalcError as error:
+            if error.result is not None:
+                self.show(report_of(error.result))
+            raise
+        self.show(report_of(result))
+        return result
 
     def tell(self, message: str) -> None:
         """Print one line on stderr, unless it sums up a report that the user has just seen."""
@@ -49,6 +63,17 @@ class Output:
 
 def stderr_is_terminal() -> bool:
     return sys.stderr is not None and sys.stderr.isatty()
+
+
+def to_stdout(text: str) -> None:
+    """Print `text` as it is. A reader that has left, as `head` does, raises BrokenPipeError."""
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise DpcalcError(f"stdout cannot be written: {error.strerror}. Send it to another place.") from None
 
 
 def to_stderr(line: str) -> None:

@@ -26,6 +26,6 @@ from dpcalc.report.comparison import comparison_report
 )
 def run(output: Output, **options: Any) -> None:
     """Strong composition, the moments accountant, RDP, PLD and GDP side by side."""
-    output.show(comparison_report(dpcalc.compare(**options)))
+    output.answer(lambda: dpcalc.compare(**options), comparison_report)
     if "plot" in options:
         output.tell(f"Wrote {options['plot']}")

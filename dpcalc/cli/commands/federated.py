@@ -79,8 +79,7 @@ _SHARED = {option.name: option for option in run_options()}
 )
 def run(output: Output, **options: Any) -> None:
     """What each client of a federation spends, or the noise that it needs."""
-    result = dpcalc.federated(**options)
-    output.show(federation.federated_report(result))
+    result = output.answer(lambda: dpcalc.federated(**options), federation.federated_report)
     if "plot" in options:
         output.tell(f"Wrote {options['plot']}")
     if result.passed is False:

@@ -31,6 +31,6 @@ from dpcalc.report.gdp import gdp_report
 )
 def run(output: Output, **options: Any) -> None:
     """A run's mu in Gaussian DP and its attack risk, or conversions of mu."""
-    output.show(gdp_report(dpcalc.gdp(**options)))
+    output.answer(lambda: dpcalc.gdp(**options), gdp_report)
     if "plot" in options:
         output.tell(f"Wrote {options['plot']}")

@@ -6,7 +6,7 @@ from typing import Any
 import dpcalc
 from dpcalc.cli.command import Option, command
 from dpcalc.cli.options import TARGETS, panel, run_options
-from dpcalc.cli.output import Output
+from dpcalc.cli.output import Output, to_stdout
 
 
 @command(
@@ -39,12 +39,11 @@ def run(output: Output, schema: bool = False, **options: Any) -> None:
             )
         from dpcalc.plans.schema import schema_text
 
-        print(schema_text(), end="")
+        to_stdout(schema_text())
         return
     from dpcalc.report.check import check_report
 
-    result = dpcalc.init(**options)
-    output.show(check_report(result))
+    result = output.answer(lambda: dpcalc.init(**options), check_report)
     output.tell(f"Wrote {result.plan}")
     if not result.passed:
         raise dpcalc.OverBudgetError(result.failure())

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import dpcalc
 from dpcalc.cli.command import Option, command
-from dpcalc.cli.output import Output
+from dpcalc.cli.output import Output, to_stdout
 
 
 @command(
@@ -23,7 +23,7 @@ def run(output: Output, plan: str | None = None) -> None:
 
     result = dpcalc.statement(plan)
     if output.format == "html":
-        print(statement.write(result, "html"), end="")
+        to_stdout(statement.write(result, "html"))
     else:
         screen = replace(output, format="table") if output.format == "text" else output
         screen.show(statement.statement_report(result))

@@ -12,7 +12,7 @@ from typing import Any
 
 from dpcalc.report.model import Report
 from dpcalc.report.records import plain
-from dpcalc.report.text import inert
+from dpcalc.report.text import inert, inert_json
 
 
 def write(report: Report) -> str:
@@ -40,7 +40,7 @@ def _cell(value: object) -> object:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = " ".join(value)
     if isinstance(value, bool | list):
-        return json.dumps(value)
+        return inert_json(json.dumps(value))
     if not isinstance(value, str) or value == "-inf":
         return value
     # A spreadsheet runs a cell that starts like a formula; an apostrophe marks it as text.

@@ -4,9 +4,12 @@ import json
 
 from dpcalc.report.model import Report
 from dpcalc.report.records import plain
+from dpcalc.report.text import inert_json
 
 SCHEMA = 1
 
 
 def write(report: Report) -> str:
-    return json.dumps({"schema": SCHEMA, **plain(report.result)}, indent=2, allow_nan=False) + "\n"
+    return (
+        inert_json(json.dumps({"schema": SCHEMA, **plain(report.result)}, indent=2, allow_nan=False)) + "\n"
+    )

@@ -110,7 +110,8 @@ def _width(columns: list[list[str]]) -> int:
 
 
 def _folded(name: str, rest: list[str], room: int) -> list[list[str]]:
-    first, *others = _wrapped(name, room, break_words=True)
+    # A word that is cut can leave "::" at the start of a line.
+    first, *others = map(inert, _wrapped(name, room, break_words=True))
     return [[first, *rest], *([line] + [""] * len(rest) for line in others)]
 
 
