@@ -2,15 +2,14 @@
 
 import hashlib
 import json
-import math
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dpcalc.calibration.results import Curves, Metrics
+from dpcalc.calibration.saved_records import as_saved, record_from
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import InputError
 from dpcalc.files import write_atomically
@@ -21,6 +20,7 @@ METHOD = 1
 
 PUBLISHED = ("results.json", "results.csv", "report.html")
 _MANIFEST = "dpcalc-study.json"
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 class Study:
@@ -28,6 +28,8 @@ class Study:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._damaged: list[Path] = []
+        self._unsaved: dict[Path, str] = {}
         with self._explained():
             written = self._written()
             for name in PUBLISHED:
@@ -35,29 +37,60 @@ class Study:
             (folder / "trials").mkdir(parents=True, exist_ok=True)
             self._remember(written)
 
-    def find(self, trial: Trial, fingerprint: str) -> TrialRecord | None:
-        """The saved record of this trial on this data and model. A damaged file counts as none."""
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if not self._damaged:
+            return ()
+        others = f" and {len(self._damaged) - 1:,} more" if len(self._damaged) > 1 else ""
+        return (
+            f"Warning: trained again, since the saved trial was damaged: {self._damaged[0].name}{others}.",
+        )
+
+    def find(self, trial: Trial, fingerprint: str, classes: int | None = None) -> TrialRecord | None:
+        """The saved record of this trial on this data and model. A damaged one is noted and ignored."""
         path = self._path(trial, fingerprint)
-        with suppress(OSError, json.JSONDecodeError, UnicodeError, LookupError, TypeError):
-            record = read_record(path)
-            return record if record.trial == trial else None
+        if not os.path.lexists(path):
+            return None
+        try:
+            record = read_record(path, classes)
+            if record.trial == trial:
+                return replace(record, trial=trial)
+        except InputError:
+            raise
+        except (OSError, *_MALFORMED):
+            pass
+        self._damaged.append(path)
         return None
 
     def keep(self, record: TrialRecord, fingerprint: str) -> None:
-        text = json.dumps({"format": FORMAT, **_strict(asdict(record))}, allow_nan=False)
-        with self._explained():
-            _write(self._path(record.trial, fingerprint), text + "\n")
+        """A full disk does not stop the sweep: `publish` tries again, and tells."""
+        path = self._path(record.trial, fingerprint)
+        text = json.dumps({"format": FORMAT, **as_saved(record)}, allow_nan=False) + "\n"
+        try:
+            _write(path, text)
+        except OSError:
+            self._unsaved[path] = text
 
     def publish(self, texts: Mapping[str, str]) -> None:
         """Write the `PUBLISHED` files, over nothing but dpcalc's own."""
         with self._explained():
             written = self._written()
-            for name, text in texts.items():
+            for name in texts:
                 self._require_ours(name, written)
-                # The list comes first, so that a kill between the two writes disowns neither version.
-                written[name] = list(dict.fromkeys([*written.get(name, []), _digest(_encoded(text))]))
-                self._remember(written)
-                _write(self.folder / name, text)
+            stale = set(texts)
+            try:
+                for path, text in self._unsaved.items():
+                    _write(path, text)
+                for name, text in texts.items():
+                    # The list comes first, so that a kill between the two writes disowns neither version.
+                    written[name] = list(dict.fromkeys([*written.get(name, []), _digest(_encoded(text))]))
+                    self._remember(written)
+                    _write(self.folder / name, text)
+                    stale.remove(name)
+            except OSError:
+                for name in stale:  # An earlier sweep's file must not pass for this one's.
+                    (self.folder / name).unlink(missing_ok=True)
+                raise
 
     def _path(self, trial: Trial, fingerprint: str) -> Path:
         key = _digest(f"{METHOD} {fingerprint} {trial.identity()}".encode())[:20]
@@ -70,7 +103,9 @@ class Study:
             return {}
         try:
             return {name: list(digests) for name, digests in _read(path)["written"].items()}
-        except (json.JSONDecodeError, UnicodeError, LookupError, TypeError, AttributeError):
+        except InputError:
+            raise
+        except _MALFORMED:
             raise InputError(
                 f"{path} is damaged, or is not dpcalc's. Move it, or choose another `out`."
             ) from None
@@ -95,22 +130,12 @@ class Study:
         except OSError as error:
             raise InputError(
                 f"`out` {self.folder} cannot hold a study ({error.strerror}). "
-                "Name a folder that can be written to."
+                "Free some space, or name a folder that can be written to."
             ) from error
 
 
-def read_record(path: Path) -> TrialRecord:
-    saved = _read(path)
-    return TrialRecord(
-        trial=Trial.read(saved["trial"]),
-        steps_taken=saved["steps_taken"],
-        diverged=saved["diverged"],
-        clip=saved["clip"],
-        metrics=Metrics(**{name: math.inf if v == "inf" else v for name, v in saved["metrics"].items()}),
-        curves=Curves(**{name: tuple(values) for name, values in saved["curves"].items()}),
-        confusion=_tuples(saved["confusion"]),
-        feature_maps=_tuples(saved["feature_maps"]),
-    )
+def read_record(path: Path, classes: int | None = None) -> TrialRecord:
+    return record_from(_read(path), classes)
 
 
 def _read(path: Path) -> Any:
@@ -132,12 +157,3 @@ def _encoded(text: str) -> bytes:
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def _strict(saved: dict[str, Any]) -> dict[str, Any]:
-    """JSON has no infinity, which is the SNR of a perfect model."""
-    return saved | {"metrics": {name: "inf" if v == math.inf else v for name, v in saved["metrics"].items()}}
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -17,10 +17,11 @@ def collect(
     *,
     study: Study | None,
     fingerprints: Mapping[int, str],
+    classes: int,
     progress: Progress,
 ) -> dict[Trial, TrialRecord]:
     """`fingerprints` has, for each seed, what else than the trial its record depends on."""
-    saved = (study.find(trial, fingerprints[trial.seed]) for trial in trials) if study else ()
+    saved = (study.find(trial, fingerprints[trial.seed], classes) for trial in trials) if study else ()
     records = {record.trial: record for record in saved if record}
     progress(len(records), len(trials))
     with closing(runner([trial for trial in trials if trial not in records])) as finished:

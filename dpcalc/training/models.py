@@ -1,12 +1,15 @@
 """From what the user names to a checked model with seeded initial weights."""
 
 import copy
+import importlib.util
 import math
-import pkgutil
 import sys
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
+from types import ModuleType
 
 import torch
 from torch import Tensor, nn
@@ -84,19 +87,36 @@ def _import_factory(name: str) -> Factory:
             f"or package.module:factory, not {name!r}."
         )
     module, _, attribute = name.rpartition(":")
-    folder = Path.cwd()  # A console script does not have it on its path.
-    if module.endswith(".py"):
-        folder, module = Path(module).resolve().parent, Path(module).stem
+    file = Path(module).expanduser().resolve() if module.endswith(".py") else None
+    folder = file.parent if file else Path.cwd()  # A console script does not have it on its path.
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     try:
-        factory: Factory = pkgutil.resolve_name(f"{module}:{attribute}")
+        importlib.invalidate_caches()
+        imported = _import_file(file) if file else importlib.import_module(module)
+        factory: Factory = attrgetter(attribute)(imported)
     except Exception as error:
         raise InputError(
             f"`model` {name} could not be imported from {folder} ({type(error).__name__}: {error}). "
             "Name a function that returns a torch.nn.Module, as in package.module:factory."
         ) from error
     return factory
+
+
+def _import_file(file: Path) -> ModuleType:
+    found = None if "." in file.stem else importlib.util.find_spec(file.stem)
+    if found and found.origin and Path(found.origin).resolve() == file:
+        return importlib.import_module(file.stem)
+    # Its name leads to another module or to none, so a worker gets its code and not its name.
+    import cloudpickle  # type: ignore[import-untyped]
+
+    spec = importlib.util.spec_from_file_location(f"model_{zlib.crc32(bytes(file))}", file)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    cloudpickle.register_pickle_by_value(module)
+    return module
 
 
 def _from_factory(factory: Factory) -> nn.Module:

@@ -96,7 +96,9 @@ def _allowing_bfloat16(multiply: Callable[[Tensor, Tensor], Tensor], left: Tenso
     try:
         return multiply(left, right)
     finally:
-        settings.fp32_precision = before
+        settings.fp32_precision = "none"  # If it followed torch's general setting, it does so again.
+        if settings.fp32_precision != before:
+            settings.fp32_precision = before
 
 
 def _pays(left: Tensor, right: Tensor) -> bool:

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
+
+from dpcalc.training.isolation import seeded
 
 
 class Streams:
@@ -25,15 +26,9 @@ class Streams:
     def generator(self, purpose: str, device: torch.device) -> torch.Generator:
         return torch.Generator(device).manual_seed(self._seed(purpose))
 
-    @contextmanager
-    def as_default(self, purpose: str, device: torch.device) -> Iterator[None]:
-        """Seed torch's global generators, which initialisers and dropout read, and restore them after."""
-        gpus = [device] if device.type == "cuda" else []
-        with torch.random.fork_rng(devices=gpus):
-            torch.default_generator.manual_seed(self._seed(purpose))
-            for gpu in gpus:
-                torch.cuda.set_rng_state(self.generator(purpose, gpu).get_state(), gpu)
-            yield
+    def as_default(self, purpose: str, device: torch.device) -> AbstractContextManager[None]:
+        """While this is open, the global generators draw from the stream."""
+        return seeded(self._seed(purpose), device)
 
     def _seed(self, purpose: str) -> int:
         digest = hashlib.sha256(json.dumps([*self._name, purpose]).encode()).digest()

@@ -16,8 +16,9 @@ from dpcalc.errors import InputError
 from dpcalc.training import feature_maps, models, pca
 from dpcalc.training.clipping.probe import refuse_mixing
 from dpcalc.training.data import Data, Split
-from dpcalc.training.devices import choose_device, repeatable
+from dpcalc.training.devices import choose_device
 from dpcalc.training.fingerprints import fingerprint
+from dpcalc.training.isolation import repeatable
 from dpcalc.training.mechanisms import noise_sites
 from dpcalc.training.partition import Share, deal, part
 from dpcalc.training.sampling import a_few

@@ -12,9 +12,9 @@ from dpcalc.calibration.results import Curves, Metrics
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import DpcalcError, TrainingError
 from dpcalc.training.data import Split
-from dpcalc.training.devices import repeatable
 from dpcalc.training.evaluation import Scores, evaluate
 from dpcalc.training.feature_maps import feature_maps
+from dpcalc.training.isolation import repeatable
 from dpcalc.training.loop import clipper_for, train
 from dpcalc.training.mechanisms import mechanism_for
 from dpcalc.training.streams import Streams

@@ -12,8 +12,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from dpcalc.calibration.trials import Trial
 from dpcalc.training.data import load
-from dpcalc.training.devices import repeatable
 from dpcalc.training.evaluation import evaluate
+from dpcalc.training.isolation import repeatable
 from dpcalc.training.loop import train
 from dpcalc.training.models import initial_model
 from dpcalc.training.sampling import poisson_batch

@@ -1,7 +1,9 @@
+import pickle
 import sys
 from dataclasses import make_dataclass
 from types import SimpleNamespace
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from torch import nn
 
 import dpcalc
 from dpcalc.errors import InputError
-from dpcalc.training import architectures
+from dpcalc.training import architectures, models
 from dpcalc.training.fingerprints import fingerprint
 from dpcalc.training.models import initial_model, predict
 
@@ -156,3 +158,14 @@ def test_a_factory_is_found_from_the_working_folder(name, tmp_path, monkeypatch)
 def test_a_bad_model_gets_a_message(model, message):
     with pytest.raises(InputError, match=message):
         build(model)
+
+
+@pytest.mark.parametrize("name", ["18_name.py", "my-net.py", "net.v2.py", "json.py", "two words.py"])
+def test_a_file_of_any_name_gives_its_own_model_and_can_be_sent_to_a_worker(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for width in (2, 3):
+        path = tmp_path / str(width) / name
+        path.parent.mkdir()
+        path.write_text(f"from torch import nn\nclass Net(nn.Linear): ...\nmake = lambda: Net(4, {width})\n")
+        model = models.initial_model(f"{path}:make", torch.zeros(3, 4), width, hidden=(), seed=0)
+        assert pickle.loads(cloudpickle.dumps(model)).out_features == width

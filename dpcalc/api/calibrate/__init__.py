@@ -1,5 +1,6 @@
 """`calibrate`: short trainings over noise levels, and a recommended sigma."""
 
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Unpack, cast
@@ -7,14 +8,16 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 from dpcalc.api.calibrate.federated_planning import plan_federated_sweep
 from dpcalc.api.calibrate.own_sigmas import OwnSweeps
 from dpcalc.api.calibrate.planning import plan_sweep
+from dpcalc.api.calibrate.real_job import with_real_job
 from dpcalc.api.calibrate.summary import summarise
+from dpcalc.calibration.anonymity import anonymous
 from dpcalc.calibration.levels import Sweep
 from dpcalc.calibration.results import Calibration
 from dpcalc.calibration.settings import Settings, SweepOptions, describe_sweep
 from dpcalc.calibration.store import Study
 from dpcalc.calibration.sweep import Progress, collect
-from dpcalc.errors import InputError, MissingExtraError
-from dpcalc.plans.writing import plan_path
+from dpcalc.errors import InputError, MissingExtraError, keeping
+from dpcalc.plans.writing import plan_path, write_plan
 from dpcalc.runs.data_options import DataOptions
 from dpcalc.runs.options import given
 
@@ -50,14 +53,20 @@ def calibrate(
         plan_path("write_plan", settings.write_plan, force=settings.force)
     _require_extras(settings)
 
+    import numpy as np
+
+    from dpcalc.training.isolation import repeatable
     from dpcalc.training.task import prepare
 
-    task = prepare(_loaded(data, cast(DataOptions, of_data), settings), settings)
-    return _study(settings, task, progress or (lambda done, total: None))
+    with repeatable():
+        task = prepare(_loaded(data, cast(DataOptions, of_data), settings), settings)
+    with np.errstate(all="ignore"):
+        return _study(settings, task, progress or (lambda done, total: None))
 
 
 def _study(settings: Settings, task: "Task", progress: Progress) -> Calibration:
     from dpcalc.training.engines import engine_for
+    from dpcalc.training.isolation import repeatable
 
     sizes = {share.name: len(share.train) for share in task.shares}
     if settings.federation is None:
@@ -68,7 +77,13 @@ def _study(settings: Settings, task: "Task", progress: Progress) -> Calibration:
         plan = plan_federated_sweep(settings, sizes)
     study = Study(settings.out) if settings.out else None
     with engine_for(task, settings) as runner:
-        run = partial(collect, runner=runner, study=study, fingerprints=task.fingerprints)
+        run = partial(
+            collect,
+            runner=runner,
+            study=study,
+            fingerprints=task.fingerprints,
+            classes=len(task.data.classes),
+        )
         records = run(plan.trials, progress=progress)
         if isinstance(plan, Sweep):
             sweep, own = plan, None
@@ -77,10 +92,27 @@ def _study(settings: Settings, task: "Task", progress: Progress) -> Calibration:
             sweep = own.sweep
             records = run(sweep.trials, progress=lambda done, total: progress(before + done, before + total))
     result = summarise(settings, task, sweep, records, own)
-    if study:
-        from dpcalc.report.calibration import study_files
+    result = replace(result, notes=(*(study.notes if study else ()), *result.notes))
+    result, plan_values = with_real_job(result, settings, sweep, task.data.examples_per_row)
+    failure = None
+    if settings.write_plan and plan_values:
+        stages, budget, remark = plan_values
+        try:
+            write_plan(settings.write_plan, stages, budget, force=settings.force, remark=remark)
+            result = replace(result, plan_file=str(settings.write_plan))
+        except InputError as error:  # The study may be on another disk.
+            failure = error
+    with keeping(result):
+        if study:
+            from dpcalc.report.calibration import study_files
 
-        study.publish(study_files(result))
+            saved = anonymous(
+                result, rare_classes=task.data.rare_classes, quoting_notes=task.data.quoting_notes
+            )
+            with repeatable():  # matplotlib's settings belong to the process too.
+                study.publish(study_files(saved))
+        if failure:
+            raise failure
     return result
 
 

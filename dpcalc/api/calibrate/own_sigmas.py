@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from dpcalc import rounding
 from dpcalc.api.calibrate import privacy
 from dpcalc.api.calibrate.federated_planning import Sizes, federated_jobs, usual_batch, with_centralized
 from dpcalc.api.calibrate.planning import sweep_of
@@ -105,7 +106,7 @@ class OwnSweeps:
 
 
 def _on_undecided(names: Sequence[str], series: str, rule: str) -> str:
-    who = f"client {names[0]}" if len(names) == 1 else f"{len(names):,} clients"
+    who = rounding.counted(len(names), "client")
     return (
         f"Warning: for {who}, no level of {series} qualifies under the {rule} rule, so the most accurate one "
         "stands in. Add lower `sigmas`, or choose another rule with `select`."

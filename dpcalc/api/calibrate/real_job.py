@@ -9,18 +9,18 @@ from dpcalc.calibration.jobs import FederatedJob, Job
 from dpcalc.calibration.levels import Sweep
 from dpcalc.calibration.results import Calibration
 from dpcalc.calibration.settings import Settings
-from dpcalc.plans.writing import Values, plan_text, write_plan
+from dpcalc.plans.writing import Values, plan_text
 
 
 def with_real_job(
     result: Calibration, settings: Settings, sweep: Sweep, examples_per_row: int
-) -> Calibration:
-    """The result with its `command` and `plan`. The plan is also written, if the settings ask for that."""
+) -> tuple[Calibration, tuple[list[Values], Values, str] | None]:
+    """The result with its `command` and `plan`, and the stages, budget and remark of that plan."""
     choice, path = result.recommended, settings.write_plan
     if choice.row is None or choice.epsilon is None or choice.epsilon == math.inf:
         why = "no level is recommended" if choice.row is None else "the recommended level has no guarantee"
         notes = [f"Warning: nothing was written to {path}, since {why}."] if path else []
-        return replace(result, notes=(*result.notes, *notes))
+        return replace(result, notes=(*result.notes, *notes)), None
     level = sweep.levels[choice.row]
     job, options = level.planned, level.planned.options(level.worst)
     # The user's budget stands even where the pick breaks it, so that the gate says so.
@@ -28,14 +28,11 @@ def with_real_job(
     stages, remark = _stages(job, options), _remark(job, result.unit)
     if group := _group_of_a_row(job, settings, examples_per_row):
         remark += f"\nFor one row's epsilon, add 'group_size = {group}' under [budget], and raise the budget."
-    if path:
-        write_plan(path, stages, budget, force=settings.force, remark=remark)
-        result = replace(result, plan_file=str(path))
     if job.pca_sigma is not None:
         result = replace(result, command="dpcalc check privacy.toml", plan=plan_text(stages, budget, remark))
     else:
         result = replace(result, command=_command(job, options))
-    return _with_row(result, job, group) if group else result
+    return _with_row(result, job, group) if group else result, (stages, budget, remark)
 
 
 def _group_of_a_row(job: Job, settings: Settings, windows: int) -> int | None:

@@ -9,7 +9,6 @@ from dpcalc.api import notes
 from dpcalc.api.calibrate import federated_summary, miniature
 from dpcalc.api.calibrate.own_sigmas import OwnSigmas
 from dpcalc.api.calibrate.privacy import composed
-from dpcalc.api.calibrate.real_job import with_real_job
 from dpcalc.calibration import selection
 from dpcalc.calibration.levels import Sweep
 from dpcalc.calibration.results import Calibration, Choice, Row
@@ -45,7 +44,7 @@ def summarise(
     federation = federated_summary.facts(settings, sweep, records, own)
     whole = federation if federation and federation.level == "client" else None
     protected = (whole.clients, "client") if whole else (settings.target_size or len(data.train), "record")
-    result = Calibration(
+    return Calibration(
         recommended=recommended,
         delta=sweep.delta,
         rows=rows,
@@ -69,6 +68,7 @@ def summarise(
         feature_image=task.feature_grid,
         notes=(
             *data.notes,
+            *data.quoting_notes,
             *task.notes,
             *sweep.notes,
             *_remarks(settings),
@@ -79,7 +79,6 @@ def summarise(
             *(notes.on_delta(sweep.delta, *protected) if private else ()),
         ),
     )
-    return with_real_job(result, settings, sweep, data.examples_per_row)
 
 
 def _remarks(settings: Settings) -> Iterator[str]:

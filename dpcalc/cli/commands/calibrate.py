@@ -172,11 +172,19 @@ def run(output: Output, **options: Any) -> None:
     from dpcalc.cli.progress import progress_bar
     from dpcalc.report.calibration import as_one_table, calibration_report
 
-    # Whatever a user's model prints must stay out of the result.
-    with progress_bar("Trials") as progress, redirect_stdout(sys.stderr):
-        result = dpcalc.calibrate(progress=progress, **options)
-    report = calibration_report(result)
-    output.show(as_one_table(report, result) if output.format == "csv" else report)
+    def show(result: Any) -> None:
+        report = calibration_report(result)
+        output.show(as_one_table(report, result) if output.format == "csv" else report)
+
+    try:
+        # Whatever a user's model prints must stay out of the result.
+        with progress_bar("Trials") as progress, redirect_stdout(sys.stderr):
+            result = dpcalc.calibrate(progress=progress, **options)
+    except dpcalc.DpcalcError as error:
+        if error.result is not None:
+            show(error.result)
+        raise
+    show(result)
     if result.plan_file:
         output.tell(f"Wrote the recommended job to {result.plan_file}.")
     if "out" in options:

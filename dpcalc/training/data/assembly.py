@@ -10,7 +10,7 @@ import torch
 from dpcalc.errors import InputError
 from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.inputs import Inputs, check_alike, fit_inputs
-from dpcalc.training.data.labels import check_classes, listed, recode
+from dpcalc.training.data.labels import check_classes, listed, rare_classes, recode
 from dpcalc.training.data.records import Array, Coded, Data, Examples, Source, Split
 from dpcalc.training.data.scaling import chunks
 from dpcalc.training.data.splitting import split, subset
@@ -54,8 +54,7 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
             "Windows overlap, so epsilon protects one window and not one row. For a row's epsilon, account "
             f"the job with a group size of {overlap:,}, or leave out `stride`."
         )
-    if lone := [main.labels.names[index] for index in np.flatnonzero(np.bincount(main.labels.codes) == 1)]:
-        notes.append(f"Classes with a single example, which may be slips: {listed(lone)}.")
+    lone = [main.labels.names[index] for index in np.flatnonzero(np.bincount(main.labels.codes) == 1)]
     if len(val) < _FEW_VALIDATION_EXAMPLES:
         notes.append(f"The validation split has only {len(val)} examples, so its accuracy is a rough guide.")
     return Data(
@@ -69,6 +68,10 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
         unit=_unit(main, window, overlap),
         examples_per_row=overlap,
         notes=tuple(notes),
+        quoting_notes=(f"Classes with a single example, which may be slips: {listed(lone)}.",)
+        if lone
+        else (),
+        rare_classes=rare_classes(main.labels, main.groups),
     )
 
 

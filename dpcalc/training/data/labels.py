@@ -11,6 +11,8 @@ from dpcalc.training.data.records import Array, Coded
 
 MAX_CLASSES = 1000
 _MAX_FRACTIONAL_CLASSES = 20
+# Health statistics commonly suppress the counts below this.
+_LEAST_NAMED = 11
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 
 
@@ -89,6 +91,16 @@ def check_classes(labels: Coded, what: str) -> None:
             f"reads as a measurement or an ID. dpcalc trains classifiers of up to {MAX_CLASSES:,} classes: "
             "choose another label, or bin the values into classes."
         )
+
+
+def rare_classes(labels: Coded, groups: Coded | None) -> tuple[str, ...]:
+    """The classes of few examples, and those whose examples come from few of the groups."""
+    count = len(labels.names)
+    rare = np.bincount(labels.codes, minlength=count) < _LEAST_NAMED
+    if groups is not None:
+        pairs = np.unique(groups.codes.astype(np.int64) * count + labels.codes)
+        rare |= np.bincount(pairs % count, minlength=count) < min(_LEAST_NAMED, len(groups.names) // 2 + 1)
+    return tuple(labels.names[index] for index in np.flatnonzero(rare))
 
 
 def recode(column: Coded, names: tuple[str, ...]) -> Array:

@@ -40,6 +40,10 @@ class Data:
     """What one protected example is, as a phrase such as "one image"."""
     group_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    quoting_notes: tuple[str, ...] = ()
+    """Notes that quote a value of the data. They are shown, and never saved."""
+    rare_classes: tuple[str, ...] = ()
+    """Those whose names could point to a person."""
     examples_per_row: int = 1
     """The most training examples that one row of the source is in: above 1 where windows overlap."""
 

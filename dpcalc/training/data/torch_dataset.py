@@ -12,6 +12,8 @@ from dpcalc.errors import InputError
 from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.arrays import as_array, read_arrays
 from dpcalc.training.data.records import Examples
+from dpcalc.training.devices import CPU
+from dpcalc.training.isolation import seeded
 
 
 def read_dataset(dataset: Dataset[Any], settings: DataSettings, seed: int) -> Examples:
@@ -19,8 +21,7 @@ def read_dataset(dataset: Dataset[Any], settings: DataSettings, seed: int) -> Ex
     if type(dataset) is TensorDataset and len(dataset.tensors) == 2:
         return read_arrays(dataset.tensors[0], dataset.tensors[1], settings)
     xs, ys = [], []
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed, CPU):
         for item in _items(dataset, settings.limit, seed):
             pair = tuple(item.values()) if isinstance(item, Mapping) else item
             if not isinstance(pair, Sequence) or len(pair) != 2:

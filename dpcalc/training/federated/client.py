@@ -11,8 +11,8 @@ from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
 from dpcalc.calibration.trials import Trial
-from dpcalc.training.devices import repeatable
 from dpcalc.training.federated.weights import Weights, record_of, vector_of
+from dpcalc.training.isolation import repeatable
 from dpcalc.training.loop import clipper_for, train
 from dpcalc.training.partition import part
 from dpcalc.training.streams import Streams

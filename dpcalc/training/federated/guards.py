@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import secrets
 import tempfile
 from importlib import import_module
 from pathlib import Path
@@ -32,6 +33,19 @@ def environment(scratch: str, address: str | None = None) -> dict[str, str]:
     return (
         NO_REPORTS | nowhere | folders | (LOOPBACK_ONLY if address is None or _is_loopback(address) else {})
     )
+
+
+def authentication(scratch: str, address: str | None) -> dict[str, str]:
+    """The variables that lock dpcalc's own Ray with a new token, or that lead to a cluster's token."""
+    if address:
+        # The one thing that Ray needs from the real home folder.
+        token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
+        return {"RAY_AUTH_TOKEN_PATH": str(token)} if token.is_file() else {}
+    # A file, since variables end up in crash reports.
+    token = Path(scratch, "token")
+    token.touch(mode=0o600)
+    token.write_text(secrets.token_hex(32))
+    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(token)}
 
 
 def import_flower() -> None:

@@ -14,11 +14,12 @@ from flwr.supercore.task_identity import TaskIdentity
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.training.federated.client import Clients, client_app
 from dpcalc.training.federated.server import run_rounds
+from dpcalc.training.isolation import repeatable
 from dpcalc.training.task import Task
 
 
 def run_in_process(task: Task, trial: Trial) -> TrialRecord:
-    with _as_a_server():
+    with repeatable(), _as_a_server():
         return run_rounds(task, trial, LocalGrid(client_app(cache(partial(Clients, task))), len(task.shares)))
 
 

@@ -88,12 +88,13 @@ class RayEngine:
         return ours
 
     def _environment(self, scratch: str) -> dict[str, str]:
-        token = Path("~/.ray/auth_token").expanduser()
-        # A cluster's token is the one thing that Ray needs from the real home folder.
-        defaults = {"RAY_AUTH_TOKEN_PATH": str(token)} if self._address and token.is_file() else {}
         own = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         own["PYTHONPATH"] = os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path)
-        return defaults | dict(os.environ) | own | guards.environment(scratch, self._address)
+        own |= guards.environment(scratch, self._address) | guards.authentication(scratch, self._address)
+        inherited = dict(os.environ)
+        if not self._address:  # A cluster's token, which others know, would take the place of the new one.
+            inherited.pop("RAY_AUTH_TOKEN", None)
+        return inherited | own
 
 
 def _kill_group(leader: int) -> None:

@@ -58,9 +58,7 @@ class StrictFedAvg(FedAvg):
             metrics = reply.content.metric_records["metrics"]
             self.steps[client] += cast(int, metrics["steps"])
             self.clip = cast(float | None, metrics.get("clip", self.clip))
-        # Weights that have run away are the server's to notice, when it scores them.
-        with np.errstate(all="ignore"):
-            return self.average(server_round, ordered)
+        return self.average(server_round, ordered)
 
     def average(self, number: int, replies: list[Message]) -> tuple[ArrayRecord | None, MetricRecord | None]:
         return super().aggregate_train(number, replies)

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from dpcalc.errors import InputError
 from dpcalc.training.clipping.clipper import Clipper
-from dpcalc.training.devices import repeatable
+from dpcalc.training.isolation import repeatable
 from dpcalc.training.models import clone, initial_model, trainable
 
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook", "ignore:.*weight_norm. is deprecated")

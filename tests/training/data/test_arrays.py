@@ -32,7 +32,7 @@ def test_splits_share_out_every_example_and_every_class(seed):
     assert sorted(train + val + test) == list(range(1000))
     assert (len(val), len(test)) == (150, 150)
     assert data.train.y.tolist() == labels[train].tolist()
-    assert "a single example, which may be slips: '4'" in data.notes[0]
+    assert "a single example, which may be slips: '4'" in data.quoting_notes[0]
     assert set(labels[train]) == set(range(5))
     assert np.abs(np.bincount(labels[test], minlength=5) - 0.15 * np.bincount(labels)).max() < 2
 

@@ -18,6 +18,7 @@ CLUSTER = """
 import os, sys
 from dpcalc.training.federated import guards
 os.environ.update(guards.environment(sys.argv[1]))
+os.environ["RAY_AUTH_TOKEN_PATH"] = sys.argv[2]
 from ray.cluster_utils import Cluster
 node = {"num_cpus": 1, "resources": {"TPU": 0}}
 cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
@@ -96,7 +97,10 @@ def observe(words, folder, stop=None):
 def cluster(scratch):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(
-        [sys.executable, "-c", CLUSTER, scratch], text=True, start_new_session=True, **pipes
+        [sys.executable, "-c", CLUSTER, scratch, Path.home() / ".ray/auth_token"],
+        text=True,
+        start_new_session=True,
+        **pipes,
     ) as head:
         try:
             yield head.stdout.readline().strip()

@@ -36,6 +36,44 @@ class Net(nn.Linear):
 def make():
     return Net(64, 10)
 """
+# In a worker of dpcalc's own Ray, it notes how that Ray answers and where its token can be read.
+TOKEN_MODEL = """
+import json, os, pathlib, sys
+from torch import nn
+
+def answer(token):
+    import grpc, ray
+    channel = grpc.insecure_channel(ray.get_runtime_context().gcs_address, [("grpc.enable_http_proxy", 0)])
+    call = channel.unary_unary("/ray.rpc.NodeInfoGcsService/GetClusterId")
+    try:
+        call(b"", timeout=30, metadata=[("authorization", f"Bearer {{token}}")] if token else [])
+    except grpc.RpcError as error:
+        return error.code().name
+    return "OK"
+
+def facts():
+    import psutil
+    path = pathlib.Path(os.environ["RAY_AUTH_TOKEN_PATH"])
+    token = path.read_text()
+    driver = psutil.Process().parent().parent()
+    texts = [f"{{each.cmdline()}} {{each.environ()}}" for each in (driver, *driver.children(recursive=True))]
+    texts += [file.read_text(errors="replace") for file in path.parent.rglob("*") if file.is_file()]
+    return {{
+        "answers": [answer(each) for each in (None, "a-clusters-token", token)],
+        "modes": [each.stat().st_mode & 0o777 for each in (path, path.parent)],
+        "copies": sum(token in text for text in texts),
+    }}
+
+class Net(nn.Linear):
+    def forward(self, x):
+        noted = pathlib.Path({noted!r})
+        if sys.argv[0].endswith("default_worker.py") and not noted.exists():
+            noted.write_text(json.dumps(facts()))
+        return super().forward(x.flatten(1))
+
+def make():
+    return Net(64, 10)
+"""
 
 
 @pytest.fixture
@@ -53,6 +91,7 @@ def observed(tmp_path, monkeypatch):
         words = [*namespace.loopback_only(), sys.executable, Path(__file__).with_name("observer.py"), job]
         # matplotlib keeps a list of fonts in the home folder, as it does for any program.
         variables = {"HOME": str(home), "MPLCONFIGDIR": str(tmp_path / "fonts")}
+        before = set(home.rglob("*"))
         done = subprocess.run(words, env=os.environ | variables, cwd=home, capture_output=True, check=False)
         assert done.returncode == 0, done.stderr
         runs = json.loads(done.stdout)
@@ -61,7 +100,7 @@ def observed(tmp_path, monkeypatch):
             assert each["undelivered"] == 0
             assert "cluster_in" in how or each["left"] == []
             assert "Traceback" not in each["stderr"]
-        assert list(home.iterdir()) == []
+        assert set(home.rglob("*")) == before
         return runs
 
     return run
@@ -91,7 +130,12 @@ def test_both_engines_give_one_table_and_stay_on_loopback(observed, local):
     assert "127.0.0.1" in on_ray["addresses"]
 
 
-def test_a_cluster_of_two_nodes_shares_the_work_and_retries_a_killed_task(observed, local, tmp_path):
+def test_a_cluster_of_two_nodes_shares_the_work_and_retries_a_killed_task(
+    observed, local, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    (tmp_path / "home/.ray").mkdir()
+    (tmp_path / "home/.ray/auth_token").write_text("the-clusters-own")
     net = model(tmp_path, 'not (FOLDER / "died").exists()')
     commands = [*SWEEP, *net, "--epochs", "2", "--seeds", "2"], [*FEDERATED, *net, "--level", "client"]
     with guards.scratch_folder() as scratch:
@@ -101,6 +145,20 @@ def test_a_cluster_of_two_nodes_shares_the_work_and_retries_a_killed_task(observ
         assert json.loads(run["stdout"]) == local(*words)
     assert len(list(tmp_path.glob("node-*"))) == 2
     assert (tmp_path / "died").exists()
+
+
+def test_ray_answers_only_to_a_new_token_that_is_in_one_private_file(observed, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "a-clusters-token")
+    noted, net = tmp_path / "noted.json", tmp_path / "net.v2.py"
+    net.write_text(TOKEN_MODEL.format(noted=str(noted)))
+    (run,) = observed([*SWEEP, "--epochs", "1", "--model", f"{net}:make", "--engine", "ray", "--jobs", "1"])
+    assert run["code"] == 0, run["stderr"]
+    assert json.loads(noted.read_text()) == {
+        "answers": ["UNAUTHENTICATED", "UNAUTHENTICATED", "OK"],
+        "modes": [0o600, 0o700],
+        "copies": 1,
+    }
 
 
 def test_a_killed_client_exits_3_and_the_study_resumes(observed, local, tmp_path):

@@ -1,0 +1,31 @@
+"""A result as a study saves it. A folder gets shared, so it names no person and no rare class."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from dpcalc.calibration.results import Calibration
+
+
+def anonymous(
+    result: Calibration, *, rare_classes: Collection[str], quoting_notes: Collection[str]
+) -> Calibration:
+    """Number the `rare_classes` and a column's clients, and leave out the notes that quote the data."""
+    notes = [note for note in result.notes if note not in quoting_notes]
+    aliases = {name: f"rare class {number}" for number, name in enumerate(rare_classes, start=1)}
+    if aliases:
+        notes.append("A saved study numbers the rare classes, since their names could point to a person.")
+    federation = result.federation
+    # Nothing in a column tells a hospital from a patient.
+    if federation and federation.partition.startswith("column"):
+        names = dict.fromkeys(row.client for row in federation.rows)
+        numbers = {name: str(number) for number, name in enumerate(names, start=1)}
+        federation = replace(
+            federation, rows=tuple(replace(row, client=numbers[row.client]) for row in federation.rows)
+        )
+        notes.append("A saved study numbers the clients, in the order of their names, which may be people's.")
+    return replace(
+        result,
+        classes=tuple(aliases.get(name, name) for name in result.classes),
+        federation=federation,
+        notes=tuple(notes),
+    )

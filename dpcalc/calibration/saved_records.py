@@ -1,0 +1,63 @@
+"""A trial's record as JSON values, and back."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from dpcalc.calibration.results import Curves, Metrics
+from dpcalc.calibration.trials import Trial, TrialRecord
+
+
+def as_saved(record: TrialRecord) -> dict[str, Any]:
+    """JSON has no infinity, which is the SNR of a perfect model."""
+    metrics = {name: "inf" if value == math.inf else value for name, value in asdict(record.metrics).items()}
+    return asdict(record) | {"metrics": metrics}
+
+
+def record_from(saved: Any, classes: int | None) -> TrialRecord:
+    """Raises a built-in error for anything that no training on so many `classes` could have given."""
+    metrics = {name: math.inf if value == "inf" else value for name, value in saved["metrics"].items()}
+    record = TrialRecord(
+        trial=Trial.read(saved["trial"]),
+        steps_taken=saved["steps_taken"],
+        diverged=saved["diverged"],
+        clip=saved["clip"],
+        metrics=Metrics(**metrics),
+        curves=Curves(**{name: tuple(values) for name, values in saved["curves"].items()}),
+        confusion=_tuples(saved["confusion"]),
+        feature_maps=_tuples(saved["feature_maps"]),
+    )
+    measures = {**metrics, "steps_taken": record.steps_taken, "clip": record.clip}
+    curves, counts, maps = asdict(record.curves), np.array(record.confusion), np.array(record.feature_maps)
+    size = classes or len(counts)
+    possible = (
+        isinstance(record.diverged, bool)
+        and (record.diverged or record.metrics.val_accuracy is not None)
+        and all(value is None or _in_range(name, [value]) for name, value in measures.items())
+        and all(_in_range(name, values) for name, values in curves.items())
+        and len({len(values) for name, values in curves.items() if values or name != "rounds"}) == 1
+        and (
+            counts.shape == (0,)
+            or (counts.shape == (size, size) and counts.dtype == int and counts.min() >= 0)
+        )
+        and (maps.shape == (0,) or (maps.ndim == 3 and maps.size > 0 and np.isfinite(maps).all()))
+    )
+    if not possible:
+        raise ValueError("no training gives this record")
+    return record
+
+
+def _in_range(name: str, values: Iterable[Any]) -> bool:
+    least, most = 0.0, 1e300
+    if name.endswith(("accuracy", "auc")):
+        most = 1.0
+    elif name.endswith("_db"):
+        least, most = -most, math.inf
+    return all(type(value) in (int, float) and least <= value <= most for value in values)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
