@@ -55,7 +55,7 @@ def percent_up(rate: float, digits: int = 3) -> str:
     >>> percent_up(0.22341), percent_up(0.07)
     ('22.4%', '7%')
     """
-    return _text(_rounded(rate, digits, ROUND_CEILING).scaleb(2, Context())) + "%"
+    return _text(_rounded(rate, digits, ROUND_CEILING).scaleb(2, _context())) + "%"
 
 
 def counted(number: float, noun: str) -> str:
@@ -71,7 +71,12 @@ def counted(number: float, noun: str) -> str:
 def _rounded(value: float, digits: int, direction: str) -> Decimal:
     # Starting from the shortest text keeps 0.1 from rounding up to 0.10001.
     shortest = repr(float(value)).removesuffix(".0")
-    return Context(prec=digits, rounding=direction).create_decimal(shortest)
+    return _context(digits, direction).create_decimal(shortest)
+
+
+def _context(digits: int = 28, direction: str = ROUND_HALF_EVEN) -> Context:
+    # A setting that is left out would come from decimal.DefaultContext, which the caller may have changed.
+    return Context(prec=digits, rounding=direction, Emin=-999, Emax=999, capitals=1, clamp=0, traps=[])
 
 
 def _text(number: Decimal) -> str:
@@ -79,4 +84,4 @@ def _text(number: Decimal) -> str:
         return str(float(number))
     if -4 <= number.adjusted() < 10:
         return f"{number:f}"
-    return f"{number.normalize(Context()):e}".replace("e+", "e")
+    return f"{number.normalize(_context()):e}".replace("e+", "e")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Literal, Protocol, cast
 
+from dpcalc.accounting.floats import quietly
 from dpcalc.accounting.interval import Interval
 from dpcalc.errors import InputError
 from dpcalc.runs.options import DEFAULT_METHOD
@@ -32,10 +33,12 @@ class Method:
     peer: bool = False
     """Whether another library computes it, which raises MethodError where that library fails."""
 
+    @quietly()
     def epsilon(self, run: Run, delta: float, tolerance: float) -> Interval:
         """What `run` spends at `delta`."""
         return self._analysis().epsilon(run, delta, tolerance)
 
+    @quietly()
     def delta(self, run: Run, epsilon: float, tolerance: float) -> Interval:
         """What `run` spends at `epsilon`."""
         return self._analysis().delta(run, epsilon, tolerance)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from dpcalc.accounting import gaussian, shuffling
+from dpcalc.accounting.floats import quietly
 from dpcalc.accounting.interval import Interval
 from dpcalc.accounting.methods import METHODS
 from dpcalc.accounting.pld import search
@@ -14,6 +15,7 @@ from dpcalc.errors import InputError
 from dpcalc.runs.stages import DpSgd, EpsilonDelta, Gaussian, Laplace, Run, Zcdp
 
 
+@quietly()
 def epsilon(run: Run, delta: float, tolerance: float, *, attack: bool = True) -> Interval:
     """Bounds on the epsilon of `run` at `delta`. Without `attack`, a lower bound is only a by-product."""
     reduced = reduce(run)
@@ -37,6 +39,7 @@ def epsilon(run: Run, delta: float, tolerance: float, *, attack: bool = True) ->
     return replace(found, lower=shuffling.epsilon(run, delta) if attack else None)
 
 
+@quietly()
 def estimate(run: Run, delta: float, tolerance: float) -> float:
     """Mostly the upper bound that `epsilon` gives, at under half the cost. It can only steer a search."""
     reduced = reduce(run)
@@ -45,6 +48,7 @@ def estimate(run: Run, delta: float, tolerance: float) -> float:
     return gaussian.epsilon(reduced.mu, delta).upper
 
 
+@quietly()
 def delta(run: Run, epsilon: float, tolerance: float) -> Interval:
     """Bounds on the delta of `run` at `epsilon`."""
     reduced = reduce(run)
@@ -61,6 +65,7 @@ def delta(run: Run, epsilon: float, tolerance: float) -> Interval:
     return found if reduced.attained else replace(found, lower=shuffling.delta(run, epsilon))
 
 
+@quietly()
 def advantage(run: Run, tolerance: float) -> float:
     """At least the true-positive rate less the false-positive rate of any attack: delta at epsilon 0."""
     reduced = reduce(run)

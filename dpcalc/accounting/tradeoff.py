@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
+from scipy.special import errstate, log_ndtr, ndtr, ndtri, ndtri_exp
 
 from dpcalc.accounting import gaussian
+from dpcalc.accounting.floats import quietly
 from dpcalc.accounting.pld import query, search
 from dpcalc.accounting.pld.losses import UNIT, Array, Losses, Steps
 from dpcalc.accounting.pld.overlap import log_overlap_below
@@ -30,25 +31,28 @@ class Curve:
     guarantees: tuple[Array, Array] | None = None
     """Epsilons and their deltas; None if the run is exactly mu-GDP."""
 
+    @quietly()
     def tpr(self, fprs: Sequence[float]) -> list[float]:
         """At least the true-positive rate of any attack at each false-positive rate."""
         fpr = np.asarray(fprs, dtype=np.float64)
-        with np.errstate(all="ignore"):
+        with errstate(all="ignore"):
             if self.guarantees is None:
                 rates = ndtr(ndtri(fpr) + self.mu)
             else:
                 epsilon, delta = (row[:, None] for row in self.guarantees)
                 forward = delta + np.exp(epsilon + np.log(fpr))
                 rates = np.minimum(forward, np.exp(-epsilon) * (delta + fpr) - np.expm1(-epsilon)).min(axis=0)
-        return [float(rate) for rate in np.fmin(rates * (1 + 1e-12), 1)]
+        # The margin covers SciPy's errors down to the least normal number, below which ndtr gives 0.
+        return [float(rate) for rate in np.fmin(rates * (1 + 2e-12) + 1e-300 * (fpr > 0), 1)]
 
 
+@quietly()
 def curve(run: Run, delta_floor: float, tolerance: float) -> Curve:
     """The certified curve of `run`, tight wherever its delta is at least `delta_floor`."""
     reduced = reduce(run)
     if not reduced.others or math.isinf(reduced.mu):
         return Curve(mu=reduced.mu)
-    with np.errstate(all="ignore"):
+    with errstate(all="ignore"):
         orders = [
             _Chords(steps=steps, losses=search.curve(steps, delta_floor, tolerance), floor=delta_floor)
             for steps in search.orders(reduced.steps)

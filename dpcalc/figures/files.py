@@ -1,6 +1,7 @@
 """From a drawing to a PNG, SVG or PDF file."""
 
 import io
+import threading
 import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -34,6 +35,9 @@ _STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # Publishers refuse the default Type 3 fonts.
 }
 
+_one_figure = threading.RLock()
+"""matplotlib's style and Python's warning filters are shared by all threads."""
+
 
 def figure_path(name: str, value: object) -> Path:
     """The file that the option `name` asks for, once it is clear that a figure can be written there."""
@@ -52,17 +56,20 @@ def save(path: Path, drawing: Drawing) -> None:
 
 def render(drawing: Drawing, format: str) -> bytes:
     """The figure as "png", "svg" or "pdf". The caller's own figures, backend and style are untouched."""
-    try:
-        from matplotlib import style
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise MissingExtraError("Drawing a figure", "plot") from None
+    import numpy as np
+
     content = io.BytesIO()
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure()
-        drawing(figure)
-        figure.savefig(content, format=format, metadata=_METADATA[format])
+    # A missing glyph or a cramped layout is no reason to stop, whatever the caller makes of warnings.
+    with _one_figure, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        try:
+            from matplotlib import style
+            from matplotlib.figure import Figure
+        except ImportError:
+            raise MissingExtraError("Drawing a figure", "plot") from None
+        with style.context(["default", _STYLE]):
+            figure = Figure()
+            drawing(figure)
+            figure.savefig(content, format=format, metadata=_METADATA[format])
     return content.getvalue()
 
 

@@ -52,3 +52,8 @@ def test_a_stated_delta_above_the_floor_has_no_mu():
 def test_tiny_rates_do_not_cancel(delta, fpr):
     curve = tradeoff.curve(Run(stages=(EpsilonDelta(epsilon=0, delta=delta),)), 1e-10, 5e-4)
     assert curve.tpr([fpr])[0] >= fpr + delta
+
+
+def test_no_attack_is_said_to_do_worse_than_guessing():
+    fprs = [5e-324, 1e-312, 1e-300, 0.5]
+    assert all(tpr > fpr for tpr, fpr in zip(tradeoff.Curve(mu=0.001).tpr(fprs), fprs, strict=True))

@@ -73,11 +73,12 @@ def truncated(untruncated: Pair, q: float, shift: float, dataset_size: int, max_
 
 def _binomial_tails(count: int, trials: int, q: float) -> tuple[float, float]:
     """The chances of fewer than `count` successes, and of at least that many."""
-    from scipy.special import betainc, betaincc  # scipy.stats takes four times as long to import.
+    from scipy.special import betainc, betaincc, errstate  # scipy.stats takes four times as long to import.
 
     if count > trials:
         return 1.0, 0.0
-    return float(betaincc(count, trials - count + 1, q)), float(betainc(count, trials - count + 1, q))
+    with errstate(all="ignore"):
+        return float(betaincc(count, trials - count + 1, q)), float(betainc(count, trials - count + 1, q))
 
 
 def scipy_error(trials: int, q: float) -> float:

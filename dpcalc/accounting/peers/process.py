@@ -79,6 +79,7 @@ def _exchange(request: bytes) -> bytes:
 def _child() -> "subprocess.Popen[bytes]":
     # Each BLAS thread would reserve address space, which is what the memory limit counts.
     settings = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    settings["PYTHONWARNINGS"] = "ignore"  # The caller's may turn a peer's warnings into errors.
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,

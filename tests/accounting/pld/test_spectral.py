@@ -1,10 +1,11 @@
-"""The rounding errors that the proofs assume of NumPy and the C library hold on this machine."""
+"""The rounding errors that the proofs assume of NumPy, SciPy and the C library hold on this machine."""
 
 import math
 
 import mpmath
 import numpy as np
 import pytest
+from scipy import special
 
 from dpcalc.accounting.pld import spectral
 from dpcalc.accounting.pld.losses import UNIT, Losses
@@ -20,12 +21,33 @@ mp.dps = 40
         (np.exp, mp.exp, np.linspace(-700, 700, 1001), 4),
         (np.expm1, mp.expm1, np.geomspace(1e-18, 600, 500) * (-1) ** np.arange(500), 4),
         (np.log1p, mp.log1p, np.append(np.geomspace(1e-18, 1e200, 400), -np.geomspace(1e-18, 0.999, 200)), 4),
+        (np.log, mp.log, np.geomspace(1e-300, 1e300, 1000), 4),
+        (np.tanh, mp.tanh, np.geomspace(1e-18, 500, 500), 4),
         (np.vectorize(math.erfc), mp.erfc, np.linspace(0, 26, 2001), 10),
     ],
 )
 def test_elementary_functions(ours, exact, points, units):
     for point, value in zip(points.tolist(), ours(points).tolist(), strict=True):
         assert abs(value / exact(point) - 1) <= units * UNIT
+
+
+def test_the_normal_distribution_function():
+    for z in np.linspace(-37, 9, 500).tolist():
+        assert abs(special.ndtr(z) / mp.ncdf(z) - 1) <= 4 * UNIT * (1 + z * z)
+    for z in [*np.linspace(-37, 9, 300).tolist(), *(-np.geomspace(37, 1e6, 100)).tolist()]:
+        exact = mp.log(mp.ncdf(z))
+        assert abs(special.log_ndtr(z) - exact) <= 8 * UNIT * (1 + abs(exact))
+
+
+def test_its_inverse():
+    def error(z, log_chance):
+        """By one step of Newton's method."""
+        return abs(mp.log(mp.ncdf(z)) - log_chance) * mp.ncdf(z) / mp.npdf(z) / (1 + abs(z))
+
+    for chance in [*np.geomspace(1e-300, 0.01, 200).tolist(), *np.linspace(0.01, 0.999, 200).tolist()]:
+        assert error(special.ndtri(chance), mp.log(chance)) <= 4 * UNIT
+    for log_chance in (-np.geomspace(1e-12, 1e12, 400)).tolist():
+        assert error(special.ndtri_exp(log_chance), log_chance) <= 1e-11
 
 
 @pytest.mark.parametrize("size", [640, 768, 1024])
