@@ -94,7 +94,12 @@ def _pair(stage: Stage, run: Run) -> Pair:
         return poisson
     assert stage.dataset_size is not None
     assert stage.max_batch_size is not None
-    return sgd.truncated(poisson, q, shift, stage.dataset_size, stage.max_batch_size)
+    sizes = (
+        [stage.dataset_size, stage.dataset_size + 1]
+        if run.adjacency == "add-remove"
+        else [stage.dataset_size]
+    )
+    return sgd.truncated(poisson, q, shift, sizes, stage.max_batch_size)
 
 
 def _attained(stage: Stage, run: Run) -> bool:

@@ -37,16 +37,29 @@ def _best(run: Run, score: Callable[[float, float], float]) -> float | None:
     if not stages:
         return None
     stage = min(stages, key=lambda stage: stage.sigma)
-    batches, absent = _batches(stage), 0 if run.adjacency == "replace" else 1
+    absent = 0 if run.adjacency == "replace" else 1
+    whole = math.floor(1 / stage.q * (1 + 1e-15))
+    return min(
+        _on_loader(score, stage.sigma, absent, batches=_batches(stage), read=1.0),
+        _on_loader(score, stage.sigma, absent, batches=whole, read=min(whole * stage.q, 1.0)),
+    )
+
+
+def _on_loader(
+    score: Callable[[float, float], float], sigma: float, absent: int, *, batches: int, read: float
+) -> float:
+    """The best score over thresholds, where an epoch reads the record with the chance `read`."""
 
     def rate(threshold: float, shift: int) -> float:
-        others = (batches - 1) * _log_normal_cdf(threshold / stage.sigma)
-        return -math.expm1(_log_normal_cdf((threshold - shift) / stage.sigma) + others)
+        others = (batches - 1) * _log_normal_cdf(threshold / sigma)
+        if_read = -math.expm1(_log_normal_cdf((threshold - shift) / sigma) + others)
+        if_dropped = -math.expm1(_log_normal_cdf(threshold / sigma) + others)
+        return read * if_read + (1 - read) * if_dropped
 
     def at(threshold: float) -> float:
         return score(rate(threshold, 2) * (1 - _ERROR), rate(threshold, absent) * (1 + _ERROR) + 1e-300)
 
-    low, high = 0.0, 2 + 13 * stage.sigma
+    low, high = 0.0, 2 + 13 * sigma
     for _ in range(5):
         step = (high - low) / 24
         best, threshold = max((at(low + i * step), low + i * step) for i in range(25))

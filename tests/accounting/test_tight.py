@@ -149,7 +149,7 @@ def google_either_order(q, sigma, width):
             ),
         ),
         (
-            "add-remove",
+            "zero-out",
             1,
             {"sampling": "truncated", "dataset_size": 2000, "max_batch_size": 110},
             lambda: google.from_truncated_subsampled_gaussian_mechanism(2000, 0.05, 110, 2),

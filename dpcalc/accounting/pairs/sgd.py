@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -50,25 +51,39 @@ def either_order(q: float, shift: float) -> Pair:
     return Symmetrised(positive_part=replace(sampled(q, shift), start=shift / 2 * (1 - 4 * UNIT)))
 
 
-def truncated(untruncated: Pair, q: float, shift: float, dataset_size: int, max_batch_size: int) -> Pair:
+def truncated(untruncated: Pair, q: float, shift: float, sizes: Sequence[int], max_batch_size: int) -> Pair:
     """Poisson batches that are cut to a largest size, by the analysis in dp-accounting 0.6.
 
     If the other records leave room, the step is `untruncated`. If they fill the batch, the record can
     only take another's place, which doubles the sensitivity. The attacker may know which case holds.
-    `dataset_size` counts the record.
+    The pair holds for each of the `sizes` that the data set with the record can have.
     """
-    room, full = _binomial_tails(max_batch_size, dataset_size - 1, q)
-    # SciPy's error is allowed for by giving that much weight to a pair that dominates both cases.
-    error = scipy_error(dataset_size, q)
-    doubt = error * min(full, room) + 1e-200
-    cases: list[tuple[float, Pair]] = [(2 * doubt, replaced(q, 2 * shift))]
-    if room > 2 * doubt:
-        cases.append(((room if room < full else 1 - full) - doubt, untruncated))
-    if full > 2 * doubt:
-        joins = _binomial_tails(max_batch_size + 1, dataset_size, q)[1] * max_batch_size / dataset_size / full
-        weight = (full if full <= room else 1 - room) - doubt
-        cases.append((weight, replaced(min(joins * (1 + 3 * error), q), 2 * shift)))
+    rooms, fulls, joins = zip(*(_odds(q, size, max_batch_size) for size in sizes), strict=True)
+    room, full = min(rooms), min(fulls)
+    # What is in doubt, by the size or by SciPy's error, goes to a pair that dominates both cases.
+    cases: list[tuple[float, Pair]] = [(float(1 - room - full), replaced(q, 2 * shift))]
+    if room:
+        cases.append((float(room), untruncated))
+    if full:
+        cases.append((float(full), replaced(max(joins), 2 * shift)))
     return _Cases(cases=tuple(cases))
+
+
+def _odds(q: float, size: int, cap: int) -> tuple[Fraction, Fraction, float]:
+    """At most the chances that the others leave room and that they fill the batch, and at least the
+    chance that the record gets into a full one.
+    """
+    room, full = _binomial_tails(cap, size - 1, q)
+    error = scipy_error(size, q)
+    # Only the smaller of the two chances has all its digits.
+    smaller = Fraction(min(room, full))
+    doubt = smaller * Fraction(error) + Fraction(1e-200)
+    rare, common = (smaller - doubt if smaller > 2 * doubt else Fraction(0)), 1 - smaller - doubt
+    least_room, least_full = (rare, common) if room < full else (common, rare)
+    if not least_full:
+        return least_room, least_full, q
+    joins = _binomial_tails(cap + 1, size, q)[1] * cap / size / full
+    return least_room, least_full, min(joins * (1 + 3 * error), q)
 
 
 def _binomial_tails(count: int, trials: int, q: float) -> tuple[float, float]:
