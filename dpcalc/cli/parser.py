@@ -1,17 +1,20 @@
 """From declared commands and the words typed to one call. Only this module knows Typer."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
-
-import typer
 
 from dpcalc import __version__
 from dpcalc.cli.command import Command, Option, flag
 from dpcalc.cli.output import Output
 from dpcalc.errors import InputError
 from dpcalc.runs.parsing import choice, either, shown
+
+# Typer 0.20 uses names that Click has deprecated. As an error, that warning would exit 1: "over budget".
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    import typer
 
 # Typer exports no name for this class, and newer releases bring their own copy of Click.
 _UsageError: Any = typer.BadParameter.__base__

@@ -160,3 +160,10 @@ def test_the_first_imports_bear_strict_settings_and_threads(tmp_path):
     command = [sys.executable, "-c", FIRST_USE]
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | settings, capture_output=True, check=False)
     assert (done.returncode, done.stderr.decode()) == (0, "")
+
+
+@pytest.mark.parametrize("line", ["epsilon --q 0.01 --sigma 4 --epochs 1", "--help", "epsilon --help"])
+def test_the_command_line_bears_warnings_as_errors(line):
+    command = [sys.executable, "-W", "error", "-m", "dpcalc", *line.split()]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
