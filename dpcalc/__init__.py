@@ -15,10 +15,10 @@ from dpcalc.errors import (
     TrainingError,
     UnreachableError,
 )
+from dpcalc.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from dpcalc.api.accountant import Accountant
-    from dpcalc.api.calibrate import calibrate
     from dpcalc.api.check import assert_budget, check
     from dpcalc.api.compare import compare
     from dpcalc.api.federated import federated
@@ -27,8 +27,7 @@ if TYPE_CHECKING:
     from dpcalc.api.solving import batch_size, epochs, sigma
     from dpcalc.api.spending import delta, epsilon
     from dpcalc.api.statement import statement
-
-__version__ = "0.1.0"
+    from dpcalc.calibrating import calibrate
 
 __all__ = [
     "Accountant",
@@ -56,20 +55,20 @@ __all__ = [
 
 # Names load on first use, so that a command pays only for its own imports.
 _MODULES = {
-    "Accountant": "accountant",
-    "assert_budget": "check",
-    "batch_size": "solving",
-    "calibrate": "calibrate",
-    "check": "check",
-    "compare": "compare",
-    "delta": "spending",
-    "epochs": "solving",
-    "epsilon": "spending",
-    "federated": "federated",
-    "gdp": "gdp",
-    "init": "init",
-    "sigma": "solving",
-    "statement": "statement",
+    "Accountant": "api.accountant",
+    "assert_budget": "api.check",
+    "batch_size": "api.solving",
+    "calibrate": "calibrating",
+    "check": "api.check",
+    "compare": "api.compare",
+    "delta": "api.spending",
+    "epochs": "api.solving",
+    "epsilon": "api.spending",
+    "federated": "api.federated",
+    "gdp": "api.gdp",
+    "init": "api.init",
+    "sigma": "api.solving",
+    "statement": "api.statement",
 }
 
 if not TYPE_CHECKING:  # A visible __getattr__ would make type checkers accept misspelt names.
@@ -77,7 +76,7 @@ if not TYPE_CHECKING:  # A visible __getattr__ would make type checkers accept m
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module 'dpcalc' has no attribute {name!r}")
-        globals()[name] = getattr(import_module(f"dpcalc.api.{_MODULES[name]}"), name)
+        globals()[name] = getattr(import_module(f"dpcalc.{_MODULES[name]}"), name)
         return globals()[name]
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from dpcalc import __version__
 from dpcalc.accounting import tight, tradeoff
 from dpcalc.api.check import PlanSource, check_plan
 from dpcalc.api.check_results import CheckResult
@@ -13,6 +12,7 @@ from dpcalc.api.targets import delta_floor
 from dpcalc.plans.keys import STATEMENT_KEYS
 from dpcalc.plans.plan import Plan
 from dpcalc.plans.reading import read_plan
+from dpcalc.version import __version__
 
 
 @dataclass(frozen=True, kw_only=True)

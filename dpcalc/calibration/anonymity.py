@@ -1,17 +1,15 @@
 """A result as a study saves it. A folder gets shared, so it names no person and no rare class."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 from dpcalc.calibration.results import Calibration
+from dpcalc.calibration.subject import Subject
 
 
-def anonymous(
-    result: Calibration, *, rare_classes: Collection[str], quoting_notes: Collection[str]
-) -> Calibration:
-    """Number the `rare_classes` and a column's clients, and leave out the notes that quote the data."""
-    notes = [note for note in result.notes if note not in quoting_notes]
-    aliases = {name: f"rare class {number}" for number, name in enumerate(rare_classes, start=1)}
+def anonymous(result: Calibration, subject: Subject) -> Calibration:
+    """Number the rare classes and a column's clients, and leave out the notes that quote the data."""
+    notes = [note for note in result.notes if note not in subject.quoting_notes]
+    aliases = {name: f"rare class {number}" for number, name in enumerate(subject.rare_classes, start=1)}
     if aliases:
         notes.append("A saved study numbers the rare classes, since their names could point to a person.")
     federation = result.federation

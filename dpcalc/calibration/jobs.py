@@ -1,131 +1,116 @@
-"""The jobs that a sweep's rows stand for, as the accountant and a plan file see them."""
+"""Trials and the jobs that they stand for. Data in one place is a job with one holder."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
-from dpcalc.calibration.trials import Rounds
-from dpcalc.runs import limits
-from dpcalc.runs.describe import Description
-from dpcalc.runs.federation import Federation
-from dpcalc.runs.stages import DpSgd, Gaussian, Run
+from dpcalc.calibration.accounting import Exposure, epsilon_of
+from dpcalc.calibration.trials import Rounds, Trial
 
 
 @dataclass(frozen=True, kw_only=True)
-class CentralJob:
-    """A private training, and the private PCA that comes before it, if any."""
+class Job:
+    """A training on data of known sizes. The trainer and the accountant read the same `trial`."""
 
-    training: Description
-    pca_sigma: float | None = None
-    share: Fraction = Fraction(1)
-    """A miniature of `training` has only this share of its batch and of its sigma."""
-
-    @property
-    def delta(self) -> float:
-        return self.training.delta
+    trial: Trial
+    sizes: tuple[int, ...]
+    """The training examples of each client, or of the one place that has them all."""
+    delta: float
 
     @property
-    def stages(self) -> tuple[DpSgd, ...]:
-        return (self._as_run.stage,)
+    def rounds(self) -> Rounds:
+        """Those of a job that is known to be federated."""
+        assert self.trial.rounds is not None
+        return self.trial.rounds
 
     @property
-    def runs(self) -> tuple[Run, ...]:
-        return (_after_pca(self._as_run.run, self.pca_sigma),)
-
-    @property
-    def _as_run(self) -> Description:
-        if self.share == 1:
-            return self.training
-        sigma = self.training.sigma * float(self.share)
-        # Less noise than the accountant takes counts as none.
-        counted = sigma if sigma >= limits.SIGMA.least else 0.0
-        return replace(self.training, rate=self.training.rate * self.share, sigma=counted)
-
-    def at_sigma(self, sigma: float) -> "CentralJob":
-        return replace(self, training=replace(self.training, sigma=sigma))
-
-    def of_length(self, steps: int) -> "CentralJob":
-        return replace(self, training=replace(self.training, length=steps, in_epochs=False))
-
-    def options(self, worst: int) -> dict[str, object]:
-        """The training, in the words of `dpcalc epsilon` and of a plan's stage."""
-        return {key: getattr(self.training, key) for key in ("dataset_size", "batch_size", "sigma", "steps")}
-
-
-@dataclass(frozen=True, kw_only=True)
-class FederatedJob:
-    """A federation. Under a private PCA each client adds its own noise, so each spends on that."""
-
-    federation: Federation
-    rounds: Rounds
-    pca_sigma: float | None = None
-
-    @property
-    def delta(self) -> float:
-        return self.federation.delta
+    def holders(self) -> range:
+        """The positions in `sizes` of those who train."""
+        client = self.trial.client
+        return range(len(self.sizes)) if client is None else range(client, client + 1)
 
     @cached_property
-    def stages(self) -> tuple[DpSgd, ...]:
-        """Each client's training."""
-        return tuple(map(self.federation.stage, self.federation.clients))
+    def exposures(self) -> tuple[Exposure, ...]:
+        """What is released about the data of each of the `holders`."""
+        return tuple(map(self.exposure, self.holders))
 
-    @cached_property
-    def runs(self) -> tuple[Run, ...]:
-        """All that is released about each client."""
-        return tuple(_after_pca(run, self.pca_sigma) for run in self.federation.runs())
-
-    def at_sigma(self, sigma: float) -> "FederatedJob":
-        return self.at_sigmas([sigma] * len(self.federation.clients))
-
-    def at_sigmas(self, sigmas: Sequence[float]) -> "FederatedJob":
-        pairs = zip(self.federation.clients, sigmas, strict=True)
-        clients = tuple(replace(client, sigma=sigma) for client, sigma in pairs)
-        return replace(self, federation=replace(self.federation, clients=clients))
-
-    def of_length(self, count: int) -> "FederatedJob":
-        """`count` rounds. At client level all count for everyone, as in `dpcalc federated`."""
-        rounds = replace(self.rounds, count=count)
-        clients = tuple(
-            replace(client, rounds=count if rounds.level == "client" else rounds.turns(place))
-            for place, client in enumerate(self.federation.clients)
+    def exposure(self, holder: int) -> Exposure:
+        trial, rounds, size = self.trial.as_run(), self.trial.rounds, self.sizes[holder]
+        if rounds and rounds.level == "client":
+            return Exposure(q=1.0, sigma=trial.sigma, steps=rounds.count, whole_client=True)
+        return Exposure(
+            q=min(trial.batch_size / size, 1.0),
+            sigma=rounds.sigmas[holder] if rounds and rounds.sigmas else trial.sigma,
+            steps=rounds.turns(holder) * rounds.local_steps(size, trial.batch_size)
+            if rounds
+            else trial.steps,
+            pca_sigma=trial.pca_sigma if trial.pca else None,
         )
-        federation = replace(self.federation, clients=clients, rounds=count)
-        return replace(self, rounds=rounds, federation=federation)
 
-    def of_client(self, place: int) -> "FederatedJob":
-        """One client's part of the job."""
-        return replace(self, federation=replace(self.federation, clients=(self.federation.clients[place],)))
+    def epsilons(self) -> tuple[float, ...]:
+        """That of each holder, or none where the mechanism has no guarantee."""
+        if self.trial.mechanism != "dp-sgd":
+            return ()
+        return tuple(epsilon_of((exposure,), self.delta) for exposure in self.exposures)
 
-    def options(self, worst: int) -> dict[str, object]:
-        """The training, in the words of `dpcalc federated` and of a plan's stage.
+    def changed(self, **settings: Any) -> "Job":
+        return replace(self, trial=replace(self.trial, **settings))
 
-        Those give all clients the same rounds, so they get the clients that train as often as the `worst`.
-        """
-        federation, local = self.federation, self.federation.local
-        lead = federation.clients[worst]
-        if local is None:
-            counts = {"clients": federation.population, "clients_per_round": federation.clients_per_round}
-            return {
-                "level": "client",
-                **counts,
-                "weights": "equal",
-                "rounds": lead.rounds,
-                "sigma": lead.sigma,
-            }
-        alike = [client for client in federation.clients if client.rounds == lead.rounds]
-        sizes, sigmas = [client.size or 0 for client in alike], [client.sigma for client in alike]
-        return {
-            "client_sizes": sizes,
-            "batch_size": min(local.batch_size, max(sizes)),
-            "sigma": sigmas if len(set(sigmas)) > 1 else lead.sigma,
-            "rounds": lead.rounds,
-            "local_epochs": local.length,
-        }
+    def of_length(self, length: int) -> "Job":
+        """With so many steps or, in a federation, rounds."""
+        if self.trial.rounds is None:
+            return self.changed(steps=length)
+        rounds = replace(self.trial.rounds, count=length)
+        largest = max(self.sizes[self.holders.start : self.holders.stop])
+        return self.changed(rounds=rounds, steps=length * rounds.local_steps(largest, self.trial.batch_size))
 
 
-Job = CentralJob | FederatedJob
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """One row to be: what its first seed tries, and the planned job that this stands for."""
+
+    series: str
+    tried: Job
+    planned: Job
+
+    @property
+    def trial(self) -> Trial:
+        return self.tried.trial
+
+    @cached_property
+    def epsilons(self) -> tuple[float, ...]:
+        return self.planned.epsilons()
+
+    @property
+    def worst(self) -> int:
+        """The exposure that the row speaks of: that which spends the most, or else has the highest rate."""
+        measures = self.epsilons or [exposure.q for exposure in self.planned.exposures]
+        return measures.index(max(measures))
 
 
-def _after_pca(run: Run, sigma: float | None) -> Run:
-    return run if sigma is None else replace(run, stages=(Gaussian(sigma=sigma), *run.stages))
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    """What will be tried."""
+
+    candidates: tuple[Candidate, ...]
+    """Each baseline comes before those that are measured against it."""
+    seeds: range
+    notes: tuple[str, ...] = ()
+
+    @property
+    def centralized(self) -> list[Candidate]:
+        """In a federation, each baseline once more, on all the data in one place for as many epochs."""
+        pooled = []
+        for candidate in self.candidates:
+            if candidate.trial.rounds and candidate.trial.mechanism == "none":
+                total = sum(candidate.tried.sizes)
+                job = replace(candidate.tried, trial=candidate.trial.on(total), sizes=(total,))
+                pooled.append(Candidate(series=f"centralized {candidate.series}", tried=job, planned=job))
+        return pooled
+
+    @property
+    def trials(self) -> list[Trial]:
+        """Each candidate and its baseline, for each seed."""
+        candidates = (*self.centralized, *self.candidates)
+        firsts = dict.fromkeys(trial for each in candidates for trial in (each.trial.baseline(), each.trial))
+        return [replace(trial, seed=seed) for trial in firsts for seed in self.seeds]

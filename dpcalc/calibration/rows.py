@@ -1,23 +1,23 @@
-"""From the records of a level's seeds to its row, and what the rows show together."""
+"""From the records of a candidate's seeds to its row, and what the rows show together."""
 
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields, replace
 
 import numpy as np
 
 from dpcalc import rounding
 from dpcalc.calibration import metrics
-from dpcalc.calibration.levels import Level
+from dpcalc.calibration.jobs import Candidate
 from dpcalc.calibration.results import Curves, FeatureMaps, Metrics, Row, Stability
-from dpcalc.calibration.trials import Trial, TrialRecord
+from dpcalc.calibration.trials import Records, TrialRecord
 
 _FLAT = 0.1
 
 
-def row_of(level: Level, seeds: Sequence[int], records: Mapping[Trial, TrialRecord]) -> Row:
-    trials = [replace(level.trial, seed=seed) for seed in seeds]
+def row_of(candidate: Candidate, seeds: Sequence[int], records: Records) -> Row:
+    trials = [replace(candidate.trial, seed=seed) for seed in seeds]
     own = [records[trial] for trial in trials]
     baselines = [records[trial.baseline()] for trial in trials]
     measured = list(map(_against, own, baselines))
@@ -25,25 +25,28 @@ def row_of(level: Level, seeds: Sequence[int], records: Mapping[Trial, TrialReco
     if not any(baseline.diverged for baseline in baselines):
         # Ratios of the means, so that the table's columns agree with each other.
         means = _with_ratios(means, _over_seeds([record.metrics for record in baselines], statistics.fmean))
-    trial, diverged = level.trial, any(record.diverged for record in own)
+    trial, diverged = candidate.trial, any(record.diverged for record in own)
     clips = [record.clip for record in own if record.clip is not None]
     maps = FeatureMaps(clean=baselines[0].feature_maps, noisy=own[0].feature_maps)
     has_maps = maps.clean and maps.noisy and trial.sigma and not diverged
-    planned, rounds = level.planned.stages[level.worst], [len(record.curves.rounds) for record in own]
+    planned, rounds = (
+        candidate.planned.exposures[candidate.worst],
+        [len(record.curves.rounds) for record in own],
+    )
     noise = "own sigmas" if trial.rounds and trial.rounds.sigmas else f"sigma {rounding.exact(trial.sigma)}"
     return Row(
         **asdict(means),
         mechanism=trial.mechanism,
         sigma=trial.sigma,
-        series=level.series,
-        label=f"{level.series}, {noise}" if trial.sigma else level.series,
+        series=candidate.series,
+        label=f"{candidate.series}, {noise}" if trial.sigma else candidate.series,
         lr=trial.lr,
         batch_size=trial.batch_size,
         clip=statistics.mean(clips) if clips else None,
-        q=float(planned.q),
+        q=planned.q,
         steps=planned.steps,
-        epsilon=level.epsilon,
-        trial_steps=level.tried.stages[level.worst].steps if trial.rounds else trial.steps,
+        epsilon=max(candidate.epsilons, default=None),
+        trial_steps=candidate.tried.exposures[candidate.worst].steps,
         trial_rounds=statistics.fmean(rounds) if trial.rounds else None,
         diverged=diverged,
         spread=_over_seeds(measured, _deviation),
@@ -57,9 +60,9 @@ def stability(rows: Sequence[Row]) -> tuple[Stability, ...]:
     """For each series with two levels or more that could be measured."""
     found = []
     for series in dict.fromkeys(row.series for row in rows if row.sigma):
-        levels = [row for row in rows if row.series == series]
-        pos = [row.pos for row in levels if row.pos is not None and not row.diverged]
-        poa = [row.poa for row in levels if row.poa is not None and not row.diverged]
+        members = [row for row in rows if row.series == series]
+        pos = [row.pos for row in members if row.pos is not None and not row.diverged]
+        poa = [row.poa for row in members if row.poa is not None and not row.diverged]
         if min(len(pos), len(poa)) > 1:
             flat = all(max(values) - min(values) <= _FLAT * max(values) for values in (pos, poa))
             found.append(
@@ -69,7 +72,7 @@ def stability(rows: Sequence[Row]) -> tuple[Stability, ...]:
                     pos_max=max(pos),
                     poa_min=min(poa),
                     poa_max=max(poa),
-                    stable=flat and not any(row.diverged for row in levels),
+                    stable=flat and not any(row.diverged for row in members),
                 )
             )
     return tuple(found)

@@ -10,19 +10,24 @@ _USUAL_DROP = 0.05
 
 
 def choices(
-    rows: Sequence[Row], *, epsilon: float | None, max_drop: float | None, guessing: float = 0.0
+    rows: Sequence[Row], *, epsilon: float | None, max_drop: float | None, trivial_score: float = 0.0
 ) -> tuple[Choice, ...]:
-    """What each rule picks. `guessing` is the validation accuracy of always naming the commonest class."""
-    return (_budget(rows, epsilon), _tolerance(rows, max_drop, guessing), _max_snr(rows))
+    """What each rule picks. `trivial_score` is that of a model which ignores its inputs."""
+    return (_budget(rows, epsilon), _near_baseline(rows, max_drop, trivial_score), _max_snr(rows))
 
 
 def own_choice(
-    rows: Sequence[Row], rule: str, *, epsilon: float | None, max_drop: float | None, guessing: float = 0.0
+    rows: Sequence[Row],
+    rule: str,
+    *,
+    epsilon: float | None,
+    max_drop: float | None,
+    trivial_score: float = 0.0,
 ) -> tuple[int, bool]:
     """The row that one client picks, and whether `rule` found it. A client cannot pick nothing."""
     choice = next(
         each
-        for each in choices(rows, epsilon=epsilon, max_drop=max_drop, guessing=guessing)
+        for each in choices(rows, epsilon=epsilon, max_drop=max_drop, trivial_score=trivial_score)
         if each.rule == rule
     )
     return (_fallback(rows, epsilon), False) if choice.row is None else (choice.row, True)
@@ -58,7 +63,7 @@ def _budget(rows: Sequence[Row], epsilon: float | None) -> Choice:
     if epsilon is None:
         return Choice(rule="budget", reason="No budget was given.")
     budget = f"epsilon {rounding.exact(epsilon)}"
-    inside = [row for row in _levels(rows) if row.epsilon is not None and row.epsilon <= epsilon]
+    inside = [row for row in _eligible(rows) if row.epsilon is not None and row.epsilon <= epsilon]
     if not inside:
         return Choice(rule="budget", reason=f"No level both meets {budget} and trained without diverging.")
     best = max(inside, key=lambda row: (_accuracy(row), _protection(row)))
@@ -66,7 +71,7 @@ def _budget(rows: Sequence[Row], epsilon: float | None) -> Choice:
     return _picked("budget", reason, best, rows)
 
 
-def _tolerance(rows: Sequence[Row], max_drop: float | None, guessing: float) -> Choice:
+def _near_baseline(rows: Sequence[Row], max_drop: float | None, trivial_score: float) -> Choice:
     baselines = [_accuracy(row) for row in rows if row.mechanism == "none" and not row.diverged]
     if not baselines:
         return Choice(rule="tolerance", reason="The baseline diverged, so there is nothing to stay near.")
@@ -74,7 +79,9 @@ def _tolerance(rows: Sequence[Row], max_drop: float | None, guessing: float) -> 
     baseline = max(baselines)
     if max_drop is None:
         # Where one class dominates, the usual drop would admit a model that has learnt nothing.
-        max_drop = min(_USUAL_DROP, (baseline - guessing) / 2) if baseline > guessing else _USUAL_DROP
+        max_drop = (
+            min(_USUAL_DROP, (baseline - trivial_score) / 2) if baseline > trivial_score else _USUAL_DROP
+        )
     near = f"within {max_drop * 100:.3g} points of the baseline's {baseline:.1%}"
     if any(row.spread.val_accuracy is not None for row in rows):
         near += ", after taking off its spread"
@@ -82,12 +89,12 @@ def _tolerance(rows: Sequence[Row], max_drop: float | None, guessing: float) -> 
     private = any(row.epsilon is not None for row in rows)
     drops = [
         (baseline - _accuracy(row) + (row.spread.val_accuracy or 0), row)
-        for row in _levels(rows)
+        for row in _eligible(rows)
         if row.epsilon is not None or not private
     ]
     passing = [row for drop, row in drops if drop <= max_drop + 1e-12]
     if not passing:
-        reason = f"No {'private ' * private}level's validation accuracy is {near}."
+        reason = f"No {'private level' if private else 'level'}'s validation accuracy is {near}."
         if drops:
             drop, nearest = min(drops, key=lambda pair: pair[0])
             reason += (
@@ -101,14 +108,14 @@ def _tolerance(rows: Sequence[Row], max_drop: float | None, guessing: float) -> 
 
 
 def _max_snr(rows: Sequence[Row]) -> Choice:
-    measured = [(row.snr_db, row) for row in _levels(rows) if row.snr_db is not None]
+    measured = [(row.snr_db, row) for row in _eligible(rows) if row.snr_db is not None]
     if not measured:
         return Choice(rule="max-snr", reason="No level trained without diverging.")
     snr, best = max(measured, key=lambda pair: (pair[0], _protection(pair[1])))
     return _picked("max-snr", f"The highest SNR on the validation data, {snr:.2f} dB.", best, rows)
 
 
-def _levels(rows: Sequence[Row]) -> list[Row]:
+def _eligible(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row.mechanism != "none" and not row.diverged]
 
 

@@ -1,13 +1,13 @@
 """One short training: what it is asked to do, and the plain record of how it went."""
 
 import json
-from collections.abc import Callable, Generator, Sequence
+import math
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
 from typing import Any, Literal
 
 from dpcalc.calibration.results import Curves, Grid, Metrics
-from dpcalc.runs.federation import Level, LocalTraining
 
 Mechanism = Literal["dp-sgd", "input", "hidden", "weights", "gradients", "labels"]
 Clip = float | Literal["auto"]
@@ -24,7 +24,7 @@ class Rounds:
     per_round: int
     local_epochs: str
     """An exact fraction."""
-    level: Level = "record"
+    level: Literal["record", "client"] = "record"
     stop_at_accuracy: float | None = None
     sigmas: tuple[float, ...] = ()
     """Each client's own, in place of the trial's."""
@@ -45,14 +45,12 @@ class Rounds:
 
     def local_steps(self, size: int, batch_size: int) -> int:
         """The steps of one round on `size` examples."""
-        local = LocalTraining(
-            batch_size=batch_size,
-            length=Fraction(self.local_epochs),
-            in_epochs=True,
-            sampling="poisson",
-            max_batch_size=None,
-        )
-        return local.steps(size)
+        return math.ceil(Fraction(self.local_epochs) * -(-size // batch_size))
+
+    @property
+    def counts_on_turns(self) -> bool:
+        """Whether epsilon is lower for the rounds that a client sits out."""
+        return self.level == "record" and self.per_round < self.clients
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,8 +96,8 @@ class Trial:
     @property
     def name(self) -> str:
         """For a message."""
-        level = "The baseline" if self.mechanism == "none" else f"{self.mechanism} at sigma {self.sigma:g}"
-        return f"{level}, seed {self.seed}"
+        noise = "The baseline" if self.mechanism == "none" else f"{self.mechanism} at sigma {self.sigma:g}"
+        return f"{noise}, seed {self.seed}"
 
     def identity(self) -> str:
         """The text that seeds this trial's random streams and names it in a saved study.
@@ -170,5 +168,6 @@ class TrialRecord:
     feature_maps: tuple[Grid, ...] = ()
 
 
+Records = Mapping[Trial, TrialRecord]
 Runner = Callable[[Sequence[Trial]], Generator[TrialRecord, None, None]]
 """Runs trials and yields each record as it finishes, in any order. Closing it stops the work."""

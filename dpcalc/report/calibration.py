@@ -1,4 +1,4 @@
-"""The report of a calibration, and the files of its study."""
+"""The report of a calibration."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,11 +8,10 @@ from dpcalc import rounding
 from dpcalc.calibration.results import Calibration, Choice, Row, Stability
 from dpcalc.report import federated_calibration as federated
 from dpcalc.report.model import MISSING, Block, Column, Listing, Report, Table
-from dpcalc.report.writers import render
 
 
 def calibration_report(result: Calibration) -> Report:
-    blocks: list[Block] = [result.recommended.reason, _levels(result), _facts(result)]
+    blocks: list[Block] = [result.recommended.reason, _rows_table(result), _facts(result)]
     blocks += [*federated.clients_tables(result, _epsilon(result)), *_command(result)]
     return Report(result=result, headline=_headline(result), blocks=blocks, notes=result.notes)
 
@@ -24,18 +23,6 @@ def as_one_table(report: Report, result: Calibration) -> Report:
     return replace(report, result={**shared, "recommended": picked})
 
 
-def study_files(result: Calibration) -> dict[str, str]:
-    """The text of each file that a study's folder publishes."""
-    from dpcalc.report.study import page
-
-    report = calibration_report(result)
-    return {
-        "results.json": render(report, "json"),
-        "results.csv": render(as_one_table(report, result), "csv"),
-        "report.html": page(result),
-    }
-
-
 def _headline(result: Calibration) -> str:
     choice = result.recommended
     if choice.row is None:
@@ -44,10 +31,8 @@ def _headline(result: Calibration) -> str:
     guarantee = "no privacy guarantee"
     if row.epsilon is not None:
         guarantee = f"epsilon {_epsilon(result)(row.epsilon)} at delta {rounding.exact(result.delta)}"
-    if result.federation:
-        guarantee += " for the worst client" * (
-            row.epsilon is not None and result.federation.level == "record"
-        )
+        if result.federation and result.federation.level == "record":
+            guarantee += " for the worst client"
     return f"Recommended: sigma {_sigmas(result, row)} ({row.series}), with {guarantee}"
 
 
@@ -62,15 +47,17 @@ def _epsilon(result: Calibration) -> Callable[[float], str]:
     return lambda epsilon: rounding.up(epsilon, 4, within=result.target_epsilon)
 
 
-def _levels(result: Calibration) -> Table:
+def _rows_table(result: Calibration) -> Table:
     chosen = None if result.recommended.row is None else result.rows[result.recommended.row]
 
     def remark(row: Row) -> str:
-        return "diverged" if row.diverged else "*" * (row is chosen)
+        if row is chosen:
+            return "*"
+        return "diverged" if row.diverged else ""
 
     def varying(title: str, key: str, show: Callable[[float], str]) -> list[Column]:
         varies = len({getattr(row, key) for row in result.rows} - {None}) > 1
-        return [Column(title=title, value=key, show=show)] * varies
+        return [Column(title=title, value=key, show=show)] if varies else []
 
     columns = [
         Column(title="mechanism", value="series", numeric=False),
@@ -113,7 +100,7 @@ def _facts(result: Calibration) -> dict[str, str]:
     if result.stability:
         facts["Stability"] = " ".join(map(_stability, result.stability))
     same = all((row.q, row.steps) == (first.q, first.steps) for row in result.rows)
-    job = f"q {rounding.nearest(first.q, 4)}, {rounding.counted(first.steps, 'step')}, " * same
+    job = f"q {rounding.nearest(first.q, 4)}, {rounding.counted(first.steps, 'step')}, " if same else ""
     sampling = "no amplification by" if result.sampling == "none" else result.sampling
     facts["Job"] = f"{job}delta {rounding.exact(result.delta)}, {sampling} sampling, {result.adjacency}"
     facts |= federated.facts(result)

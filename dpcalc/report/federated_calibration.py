@@ -42,7 +42,7 @@ def clients_tables(result: Calibration, epsilon: Callable[[float], str]) -> Iter
     if federation is None or federation.level == "client":  # There, all clients spend the same.
         return
     picks = [choice.row for choice in (result.recommended, *result.choices) if choice.row is not None]
-    levels = list(dict.fromkeys(client.row for client in federation.rows))
+    noisy_rows = list(dict.fromkeys(client.row for client in federation.rows))
     columns = [
         Column(title="client", value="client", numeric=False),
         Column(title="examples", value="dataset_size", show="{:,}".format),
@@ -57,13 +57,13 @@ def clients_tables(result: Calibration, epsilon: Callable[[float], str]) -> Iter
             Column(title="own SNR dB", value="snr_db", show="{:z.2f}".format),
             Column(title="own val %", value="val_accuracy", show=lambda share: f"{100 * share:.1f}"),
         ]
-    for level in levels if federation.per_client else (picks or levels)[:1]:
-        clients = [client for client in federation.rows if client.row == level]
+    for row in noisy_rows if federation.per_client else (picks or noisy_rows)[:1]:
+        clients = [client for client in federation.rows if client.row == row]
         which = "The clients"
         if len(clients) > _CLIENTS_SHOWN:
             which = f"The {_CLIENTS_SHOWN} worst of {len(clients):,} clients"
             clients = sorted(clients, key=_exposure, reverse=True)[:_CLIENTS_SHOWN]
-        yield Heading(text=f"{which} at {result.rows[level].label}")
+        yield Heading(text=f"{which} at {result.rows[row].label}")
         yield Table(columns=columns, rows=clients)
 
 

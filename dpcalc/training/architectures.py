@@ -19,21 +19,21 @@ _LARGEST_MAP = 7
 _MOST_WEIGHTS = 100_000_000
 
 
-def build(name: str, shape: Sequence[int], classes: int, hidden: Sequence[int]) -> nn.Module:
+def build(name: str, shape: Sequence[int], outputs: int, hidden: Sequence[int]) -> nn.Module:
     """A built-in model for examples of this shape. `hidden` has the widths of the MLP's hidden layers."""
     if name in ("logistic", "mlp"):
-        widths = (math.prod(shape), *(hidden if name == "mlp" else ()), classes)
+        widths = (math.prod(shape), *(hidden if name == "mlp" else ()), outputs)
         if (weights := sum(map(math.prod, pairwise(widths)))) > _MOST_WEIGHTS:
             raise InputError(
                 f"`model` {name} would have {weights:,} weights; the limit is {_MOST_WEIGHTS:,}. "
                 "Lower `hidden`, or use fewer features."
             )
-        return nn.Sequential(*_dense(widths[0], widths[1:-1], classes))
+        return nn.Sequential(*_dense(widths[0], widths[1:-1], outputs))
     if name == "cnn1d":
         _require(name, shape, "windows of shape (channels, length); `window` cuts a table into them", 2)
-        return _cnn1d(shape[0], classes)
+        return _cnn1d(shape[0], outputs)
     _require(name, shape, "images of shape (channels, height, width)", 3)
-    return _cnn(shape, *_CNNS[name], classes)
+    return _cnn(shape, *_CNNS[name], outputs)
 
 
 def _require(name: str, shape: Sequence[int], wanted: str, dimensions: int) -> None:
@@ -44,15 +44,15 @@ def _require(name: str, shape: Sequence[int], wanted: str, dimensions: int) -> N
         )
 
 
-def _dense(features: int, hidden: Sequence[int], classes: int) -> list[nn.Module]:
+def _dense(features: int, hidden: Sequence[int], outputs: int) -> list[nn.Module]:
     layers: list[nn.Module] = [nn.Flatten()]
     for width in hidden:
         layers += [nn.Linear(features, width), nn.ReLU()]
         features = width
-    return [*layers, nn.Linear(features, classes)]
+    return [*layers, nn.Linear(features, outputs)]
 
 
-def _cnn(shape: Sequence[int], convolutions: Sequence[int], dense: int, classes: int) -> nn.Module:
+def _cnn(shape: Sequence[int], convolutions: Sequence[int], dense: int, outputs: int) -> nn.Module:
     channels, *size = shape
     layers: list[nn.Module] = []
     for position, width in enumerate(convolutions):
@@ -69,7 +69,7 @@ def _cnn(shape: Sequence[int], convolutions: Sequence[int], dense: int, classes:
         height, width = (math.ceil(side / _LARGEST_MAP) for side in size)
         layers.append(nn.AvgPool2d((height, width)))
         size = [size[0] // height, size[1] // width]
-    return nn.Sequential(*layers, *_dense(channels * math.prod(size), (dense,), classes))
+    return nn.Sequential(*layers, *_dense(channels * math.prod(size), (dense,), outputs))
 
 
 class MeanOverTime(nn.Module):
@@ -77,7 +77,7 @@ class MeanOverTime(nn.Module):
         return x.mT.mean(dim=1)  # This way round, its gradient has the channels last.
 
 
-def _cnn1d(channels: int, classes: int) -> nn.Module:
+def _cnn1d(channels: int, outputs: int) -> nn.Module:
     return nn.Sequential(
         nn.Conv1d(channels, 32, 5, stride=2, padding=2),
         nn.MaxPool1d(2, ceil_mode=True),
@@ -85,5 +85,5 @@ def _cnn1d(channels: int, classes: int) -> nn.Module:
         nn.Conv1d(32, 64, 5, padding=2),
         nn.ReLU(),
         MeanOverTime(),
-        nn.Linear(64, classes),
+        nn.Linear(64, outputs),
     )

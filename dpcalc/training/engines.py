@@ -6,9 +6,9 @@ from functools import partial
 
 from dpcalc.calibration.settings import Settings
 from dpcalc.calibration.trials import Runner, Trial, TrialRecord
-from dpcalc.training.jobs import run_locally
 from dpcalc.training.task import Task
 from dpcalc.training.trial import run_trial
+from dpcalc.training.workers import run_locally
 
 
 @contextmanager

@@ -13,17 +13,17 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from dpcalc.training.devices import CPU
 from dpcalc.training.models import clone, trainable
+from dpcalc.training.objectives import Objective
 from dpcalc.training.streams import Streams
 
 # What torch keeps on every module. Its hooks are filed under numbers that differ from run to run.
 _BOOKKEEPING = vars(nn.Module()).keys() - {"training"}
 
 
-def fingerprint(model: nn.Module, sample: Tensor) -> str:
+def fingerprint(model: nn.Module, objective: Objective, sample: Tensor) -> str:
     """A digest that changes with the model's structure, code, settings, weights or frozen layers."""
     digest = hashlib.sha256()
     for name, module in model.named_modules():
@@ -32,16 +32,17 @@ def fingerprint(model: nn.Module, sample: Tensor) -> str:
         if not type(module).__module__.startswith(("torch.", "dpcalc.")):
             with suppress(OSError, TypeError):  # A class typed at a prompt has no source.
                 digest.update(inspect.getsource(type(module)).encode())
-    digest.update(_text([*model.parameters(), *model.buffers(), *_one_step(clone(model), sample)]).encode())
+    step = _one_step(clone(model), objective, sample)
+    digest.update(_text([*model.parameters(), *model.buffers(), *step]).encode())
     return digest.hexdigest()
 
 
-def _one_step(model: nn.Module, sample: Tensor) -> Iterator[Tensor | None]:
+def _one_step(model: nn.Module, objective: Objective, sample: Tensor) -> Iterator[Tensor | None]:
     """Outputs and gradients also show the functions, hooks and constants that the classes call on."""
     # A model that cannot train fails in its first trial, which names the cause.
     with Streams().as_default("fingerprint", CPU), torch.enable_grad(), suppress(Exception):
-        yield (logits := model(sample.clone()))
-        loss = cross_entropy(logits, torch.arange(len(logits)) % logits.shape[1])
+        yield (outputs := model(sample.clone()))
+        loss = objective.losses(outputs, objective.made_up_labels(outputs)).mean()
         yield from torch.autograd.grad(loss, trainable(model), allow_unused=True)
 
 

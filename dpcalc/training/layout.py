@@ -11,12 +11,11 @@ from torch.nn import functional
 class Conv1d(nn.Conv1d):
     """Torch's own copies its input to channels first, so this one runs as a 2-D convolution of height 1."""
 
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:
         if self.padding_mode != "zeros" or isinstance(self.padding, str):
-            usual: Tensor = super()._conv_forward(input, weight, bias)
-            return usual
-        geometry = (1, *self.stride), (0, *self.padding), (1, *self.dilation)
-        output = functional.conv2d(input.unsqueeze(-2), weight.unsqueeze(-2), bias, *geometry, self.groups)
+            return super().forward(input)
+        geometry = (1, *self.stride), (0, *self.padding), (1, *self.dilation), self.groups
+        output = functional.conv2d(input.unsqueeze(-2), self.weight.unsqueeze(-2), self.bias, *geometry)
         return output.squeeze_(-2)  # In place, it is no view, which clipping would have to copy.
 
 

@@ -8,19 +8,20 @@ from torch import Tensor, nn
 
 from dpcalc.calibration.trials import Trial
 from dpcalc.training.clipping.clipper import Clipper
+from dpcalc.training.learner import Learner
 from dpcalc.training.mechanisms import mechanism_for
 from dpcalc.training.optimizers import Optimizer
 from dpcalc.training.sampling import poisson_batch
 from dpcalc.training.streams import Streams
 
 
-def clipper_for(model: nn.Module, x: Tensor, y: Tensor, trial: Trial) -> Clipper | None:
+def clipper_for(learner: Learner, x: Tensor, y: Tensor, trial: Trial) -> Clipper | None:
     """What `train` needs under dp-sgd. It costs a few steps to make, so keep it with the model."""
-    return None if trial.clip is None else Clipper(model, x, y, trial.clip, trial.clipping)
+    return None if trial.clip is None else Clipper(learner, x, y, trial.clip, trial.clipping)
 
 
 def train(
-    model: nn.Module,
+    learner: Learner,
     x: Tensor,
     y: Tensor,
     trial: Trial,
@@ -31,7 +32,7 @@ def train(
     batches: np.random.Generator | None = None,
     keep_going: Callable[[int], bool] = lambda _: True,
 ) -> int:
-    """Train `model` in place from its present weights, and return the number of steps taken.
+    """Train the model in place from its present weights, and return the number of steps taken.
 
     Each step is a Poisson batch of rate `trial.batch_size / len(x)`; an empty one is a step too. `steps`
     is the stretch of the learning-rate schedule to run, by default the whole trial. `keep_going` is told
@@ -42,7 +43,7 @@ def train(
     last steps, as many as draw one whole batch, which takes out most of the small batches' own jitter.
     """
     as_run = trial.as_run()
-    mechanism = mechanism_for(model, as_run, streams, clipper or clipper_for(model, x, y, trial))
+    mechanism = mechanism_for(learner, as_run, streams, clipper or clipper_for(learner, x, y, trial))
     optimizer = Optimizer(mechanism.gradients, trial)
     last = min(-(-trial.batch_size // as_run.batch_size), trial.steps)
     mean = _MeanWeights(mechanism.parameters, last) if trial.drawn_batch else None

@@ -7,11 +7,11 @@ from itertools import cycle, islice
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, one_hot
 
 from dpcalc.calibration.trials import Trial
 from dpcalc.training.clipping.clipper import Clipper
-from dpcalc.training.models import trainable
+from dpcalc.training.learner import Learner
+from dpcalc.training.models import BatchNorm, trainable
 from dpcalc.training.noise import Noise
 from dpcalc.training.sampling import chunks, padded
 from dpcalc.training.streams import Streams
@@ -22,9 +22,9 @@ _CHUNK = 512
 class Noiseless:
     """The gradient of the batch's summed loss over the expected batch size. Subclasses add the noise."""
 
-    def __init__(self, model: nn.Module, trial: Trial, streams: Streams) -> None:
-        self.model, self.trial = model, trial
-        self.parameters = trainable(model)
+    def __init__(self, learner: Learner, trial: Trial, streams: Streams) -> None:
+        self.model, self.objective, self.trial = learner.model, learner.objective, trial
+        self.parameters = trainable(self.model)
         self.device = self.parameters[0].device
         self.noise = Noise(streams, "noise", self.device)
         # One buffer, so that a step's noise is one call.
@@ -34,7 +34,7 @@ class Noiseless:
             parameter: part.as_strided(parameter.shape, torch.empty_like(parameter).stride())
             for parameter, part in zip(self.parameters, torch.split(self.flat, sizes), strict=True)
         }
-        self._mixes = any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules())
+        self._mixes = any(isinstance(layer, BatchNorm) for layer in self.model.modules())
 
     def compute(self, x: Tensor, y: Tensor) -> None:
         """Fill `gradients`. The batch may be empty."""
@@ -43,8 +43,8 @@ class Noiseless:
             return
         with self.noisy_forward():
             for examples, labels in chunks(x, y, _CHUNK):
-                logits = self.model(examples if self._mixes else padded(examples))[: len(labels)]
-                loss = cross_entropy(logits, self.targets(labels, logits), reduction="sum")
+                outputs = self.model(examples if self._mixes else padded(examples))[: len(labels)]
+                loss = self.objective.losses(outputs, self.targets(labels, outputs)).sum()
                 found = torch.autograd.grad(loss / self.trial.batch_size, self.parameters, allow_unused=True)
                 for total, gradient in zip(self.gradients.values(), found, strict=True):
                     if gradient is not None:
@@ -58,7 +58,7 @@ class Noiseless:
         """While this is open, the model's forward pass has the mechanism's noise, if it puts any there."""
         yield
 
-    def targets(self, labels: Tensor, logits: Tensor) -> Tensor:
+    def targets(self, labels: Tensor, outputs: Tensor) -> Tensor:
         return labels
 
     def noise_layer(self, noise: Noise, _: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -68,8 +68,8 @@ class Noiseless:
 class DpSgd(Noiseless):
     """N(0, (sigma C)^2) on the sum of gradients clipped to C, over the expected batch size."""
 
-    def __init__(self, model: nn.Module, trial: Trial, streams: Streams, clipper: Clipper) -> None:
-        super().__init__(model, trial, streams)
+    def __init__(self, learner: Learner, trial: Trial, streams: Streams, clipper: Clipper) -> None:
+        super().__init__(learner, trial, streams)
         self.clipper = clipper
 
     def compute(self, x: Tensor, y: Tensor) -> None:
@@ -88,9 +88,9 @@ class InputNoise(Noiseless):
 class HiddenNoise(Noiseless):
     """Noise layers, dealt out from the front over `noise_sites`. Each has its own stream."""
 
-    def __init__(self, model: nn.Module, trial: Trial, streams: Streams) -> None:
-        super().__init__(model, trial, streams)
-        sites = noise_sites(model)
+    def __init__(self, learner: Learner, trial: Trial, streams: Streams) -> None:
+        super().__init__(learner, trial, streams)
+        sites = noise_sites(self.model)
         self._layers = [
             (site, Noise(streams, f"noise layer {position}", self.device))
             for position, site in enumerate(islice(cycle(sites), trial.noise_layers or len(sites)))
@@ -125,8 +125,8 @@ class GradientNoise(Noiseless):
 
 
 class LabelNoise(Noiseless):
-    def targets(self, labels: Tensor, logits: Tensor) -> Tensor:
-        return (one_hot(labels, logits.shape[1]) + self.noise.like(logits, self.trial.sigma)).clamp_(0, 1)
+    def targets(self, labels: Tensor, outputs: Tensor) -> Tensor:
+        return self.objective.noisy_labels(labels, partial(self.noise.like, outputs, self.trial.sigma))
 
 
 _UNCLIPPED = {
@@ -139,12 +139,12 @@ _UNCLIPPED = {
 }
 
 
-def mechanism_for(model: nn.Module, trial: Trial, streams: Streams, clipper: Clipper | None) -> Noiseless:
+def mechanism_for(learner: Learner, trial: Trial, streams: Streams, clipper: Clipper | None) -> Noiseless:
     if trial.mechanism != "dp-sgd":
-        return _UNCLIPPED[trial.mechanism](model, trial, streams)
+        return _UNCLIPPED[trial.mechanism](learner, trial, streams)
     if clipper is None:
         raise TypeError("dp-sgd needs a clipper")
-    return DpSgd(model, trial, streams, clipper)
+    return DpSgd(learner, trial, streams, clipper)
 
 
 def noise_sites(model: nn.Module) -> list[nn.Module]:

@@ -7,6 +7,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -17,13 +18,15 @@ from torch import Tensor, nn
 from dpcalc.errors import InputError
 from dpcalc.training import architectures, layout, products
 from dpcalc.training.devices import CPU
+from dpcalc.training.objectives import Objective
 from dpcalc.training.streams import Streams
 
 Factory = Callable[[], object]
+BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.SyncBatchNorm
 
 
 def initial_model(
-    model: str | Factory, sample: Tensor, classes: int, *, hidden: Sequence[int], seed: int
+    model: str | Factory, sample: Tensor, objective: Objective, *, hidden: Sequence[int], seed: int
 ) -> nn.Module:
     """The model that every trial of one seed starts from, on the CPU. `sample` is a few examples."""
     with Streams(seed).as_default("weights", CPU):
@@ -32,10 +35,10 @@ def initial_model(
                 raise InputError(
                     f"`model` {model} takes real numbers, but the inputs are integers. Convert them."
                 )
-            built = architectures.build(model, sample.shape[1:], classes, hidden)
+            built = architectures.build(model, sample.shape[1:], objective.outputs, hidden)
         else:
             built = _from_factory(_import_factory(model) if isinstance(model, str) else model)
-        built = _fitted(built, sample, classes)
+        built = _fitted(built, sample, objective)
     if not trainable(built):
         raise InputError("`model` has no weight that trains. Leave requires_grad on for at least one layer.")
     for layer in built.modules():
@@ -60,15 +63,15 @@ def clone(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model, computed)
 
 
-def predict(model: nn.Module, x: Tensor, chosen: Tensor | None = None) -> Tensor:
-    """Logits of the examples, or of those at the `chosen` positions, in evaluation mode."""
-    positions = torch.arange(len(x), device=x.device) if chosen is None else chosen
-    with _evaluating(model):
-        return torch.cat([model(x.index_select(0, part)) for part in torch.split(positions, 256)])
+def predict(model: nn.Module, x: Tensor) -> Tensor:
+    """The outputs for a few examples, in evaluation mode."""
+    with evaluating(model):
+        outputs: Tensor = model(x.clone())
+    return outputs
 
 
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
+def evaluating(model: nn.Module) -> Iterator[None]:
     """Each layer's own mode is put back, so that a frozen batch norm stays frozen."""
     modes = [(module, module.training) for module in model.modules()]
     model.eval()
@@ -140,16 +143,15 @@ def _from_factory(factory: Factory) -> nn.Module:
     return model
 
 
-def _fitted(model: nn.Module, sample: Tensor, classes: int) -> nn.Module:
+def _fitted(model: nn.Module, sample: Tensor, objective: Objective) -> nn.Module:
     """The model, checked on the sample. That also gives lazy layers their shapes."""
     shape = tuple(sample.shape[1:])
     try:
-        with _evaluating(model):
-            logits = model(sample.clone())
+        logits = predict(model, sample)
     except Exception as error:
         first = next(module for module in model.modules() if not list(module.children()))
         if isinstance(first, nn.Linear) and len(shape) > 1 and first.in_features == math.prod(shape):
-            return _fitted(nn.Sequential(nn.Flatten(), model), sample, classes)
+            return _fitted(nn.Sequential(nn.Flatten(), model), sample, objective)
         raise InputError(
             f"`model` failed on examples of shape {shape} ({type(error).__name__}: {error}). "
             "It must take a batch of them and return one tensor of logits."
@@ -159,31 +161,27 @@ def _fitted(model: nn.Module, sample: Tensor, classes: int) -> nn.Module:
             f"`model` returns a {type(logits).__name__}, not a tensor. Have its forward return the logits "
             "alone, or wrap it in a module that does."
         )
-    if logits.shape != (len(sample), classes):
-        raise InputError(
-            f"`model` returns shape {tuple(logits.shape)} for {len(sample)} examples, but the data has "
-            f"{classes} classes. Give its last layer {classes} outputs."
-        )
+    objective.check_outputs(tuple(logits.shape), len(sample))
     # A batch norm without running statistics cannot take one example, and is never given one.
     if not any(getattr(layer, "running_mean", True) is None for layer in model.modules()):
-        _fit_one_example(model, sample[:1], classes)
+        _fit_one_example(model, sample[:1], logits.shape[1:])
     return model
 
 
-def _fit_one_example(model: nn.Module, example: Tensor, classes: int) -> None:
+def _fit_one_example(model: nn.Module, example: Tensor, expected: torch.Size) -> None:
     """A Poisson batch can have one example, where `squeeze()` also drops the axis of the batch."""
     try:
         shape = tuple(predict(model, example).shape)
     except Exception as error:
         raise _lone_example_error(f"fails ({type(error).__name__}: {error})") from error
-    if shape == (classes,):
-        model.register_forward_hook(_with_batch_axis)
-    elif shape != (1, classes):
+    if shape == expected:
+        model.register_forward_hook(partial(_with_batch_axis, len(expected)))
+    elif shape != (1, *expected):
         raise _lone_example_error(f"returns shape {shape}")
 
 
-def _with_batch_axis(_: nn.Module, __: object, logits: Tensor) -> Tensor:
-    return logits[None] if logits.ndim == 1 else logits
+def _with_batch_axis(axes: int, _: nn.Module, __: object, logits: Tensor) -> Tensor:
+    return logits[None] if logits.ndim == axes else logits
 
 
 def _lone_example_error(outcome: str) -> InputError:

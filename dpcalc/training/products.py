@@ -13,7 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-_HAS_ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")  # type: ignore[no-untyped-call]
+from dpcalc.training import torch_internals
+
+_HAS_ONEDNN = torch.backends.mkl.is_available() and torch_internals.has_onednn_linear()  # type: ignore[no-untyped-call]
 # Below this many multiplications, setting a kernel up for each batch size costs more than it saves.
 _LARGE = 3_000_000
 
@@ -83,7 +85,7 @@ class _Affine(torch.autograd.Function):
 @cache
 def _keeps_float32() -> bool:
     """Whether oneDNN declines to round, as it does on every x86 processor that has no AMX tiles."""
-    if not (_HAS_ONEDNN and hasattr(torch.backends.mkldnn, "matmul")) or torch.cpu._is_amx_tile_supported():
+    if not (_HAS_ONEDNN and hasattr(torch.backends.mkldnn, "matmul")) or torch_internals.may_have_amx():
         return False
     values = torch.full((2, 256, 256), 1 + 2**-12)
     return bool((_allowing_bfloat16(torch.bmm, values, values) > 256).all())
@@ -109,5 +111,4 @@ def _pays(left: Tensor, right: Tensor) -> bool:
 def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     # oneDNN is fast only on dense memory, in either order.
     right = right if right.T.is_contiguous() else right.contiguous()
-    result: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
-    return result
+    return torch_internals.onednn_linear(left, right, bias)

@@ -9,8 +9,8 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from dpcalc.calibration.results import Grid
 from dpcalc.calibration.settings import Settings
+from dpcalc.calibration.subject import Subject
 from dpcalc.calibration.trials import Trial
 from dpcalc.errors import InputError
 from dpcalc.training import feature_maps, models, pca
@@ -18,8 +18,9 @@ from dpcalc.training.clipping.probe import refuse_mixing
 from dpcalc.training.data import Data, Split
 from dpcalc.training.devices import choose_device
 from dpcalc.training.fingerprints import fingerprint
-from dpcalc.training.isolation import repeatable
+from dpcalc.training.learner import Learner
 from dpcalc.training.mechanisms import noise_sites
+from dpcalc.training.objectives import Objective, objective_for
 from dpcalc.training.partition import Share, deal, part
 from dpcalc.training.sampling import a_few
 from dpcalc.training.streams import Streams
@@ -34,30 +35,14 @@ class Task:
     data: Data
     models: Mapping[int, nn.Module]
     """The initial model of each seed. Trials train copies."""
-    model_name: str
+    objective: Objective
     device: torch.device
     feature_image: Tensor | None
-    fingerprints: Mapping[int, str]
-    """For each seed, a digest of everything outside a `Trial` that its record depends on."""
-    notes: tuple[str, ...]
     shares: tuple[Share, ...] = ()
     """In a federation, what each client holds."""
 
-    @property
-    def parameters(self) -> int:
-        return sum(parameter.numel() for parameter in models.trainable(next(iter(self.models.values()))))
-
-    @property
-    def guessing_accuracy(self) -> float:
-        """The validation accuracy of always naming the commonest class."""
-        return int(self.data.val.y.bincount().max()) / len(self.data.val)
-
-    @property
-    def feature_grid(self) -> Grid | None:
-        return None if self.feature_image is None else feature_maps.as_grid(self.feature_image.mean(dim=0))
-
-    def model(self, trial: Trial) -> nn.Module:
-        return models.clone(self.models[trial.seed]).to(self.device)
+    def learner(self, trial: Trial) -> Learner:
+        return Learner(models.clone(self.models[trial.seed]).to(self.device), self.objective)
 
     def splits(self, trial: Trial) -> tuple[Split, ...]:
         """Training, validation and test examples on the device, projected if the trial has a PCA."""
@@ -84,38 +69,46 @@ class Task:
         return pca.gram_matrix(self.data.train.x)
 
 
-def prepare(data: Data, settings: Settings) -> Task:
-    """Build the models, and refuse before any training what the data or the model cannot do."""
+def prepare(data: Data, settings: Settings) -> tuple[Task, Subject]:
+    """Under `repeatable`, build the models, and refuse at once what they or the data cannot do."""
     device = choose_device(settings.device)
-    sample = _sample(data, settings)
+    sample, objective = _sample(data, settings), objective_for(data)
     model = settings.model or (
         "cnn1d" if data.kind == "window" and not (settings.hidden or settings.pca) else "mlp"
     )
-    with repeatable():
-        initial = {
-            seed: models.initial_model(
-                model, sample, len(data.classes), hidden=settings.hidden or (128,), seed=seed
-            )
-            for seed in settings.each_seed
-        }
-        first = initial[settings.seed]
-        if "dp-sgd" in settings.mechanism:
-            refuse_mixing(first, sample)
-        image = _feature_image(first, sample, settings)
-        shared = hashlib.sha256(b"" if image is None else image.numpy().tobytes()).hexdigest()
-        fingerprints = {
-            seed: f"{data.fingerprint} {fingerprint(built, sample)} {shared} {device.type}"
-            for seed, built in initial.items()
-        }
-    return Task(
-        data=data,
-        models=initial,
-        model_name=model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__),
-        device=device,
-        feature_image=image,
+    initial = {
+        seed: models.initial_model(model, sample, objective, hidden=settings.hidden or (128,), seed=seed)
+        for seed in settings.each_seed
+    }
+    first = initial[settings.seed]
+    if "dp-sgd" in settings.mechanism:
+        refuse_mixing(first, sample)
+    image = _feature_image(first, sample, settings)
+    shared = hashlib.sha256(b"" if image is None else image.numpy().tobytes()).hexdigest()
+    fingerprints = {
+        seed: f"{data.fingerprint} {fingerprint(built, objective, sample)} {shared} {device.type}"
+        for seed, built in initial.items()
+    }
+    shares = deal(data, settings.federation, settings.seed) if settings.federation else ()
+    task = Task(
+        data=data, models=initial, objective=objective, device=device, feature_image=image, shares=shares
+    )
+    return task, Subject(
+        model=model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__),
+        parameters=sum(parameter.numel() for parameter in models.trainable(first)),
+        device=str(device),
+        classes=data.classes,
+        rare_classes=data.rare_classes,
+        holders={share.name: len(share.train) for share in shares} or {"": len(data.train)},
+        val_size=len(data.val),
+        test_size=len(data.test),
+        unit=data.unit,
+        examples_per_row=data.examples_per_row,
+        trivial_score=objective.trivial_score(data.val.y),
+        feature_image=None if image is None else feature_maps.as_grid(image.mean(dim=0)),
         fingerprints=fingerprints,
-        notes=_check_noise_sites(first, settings),
-        shares=deal(data, settings.federation, settings.seed) if settings.federation else (),
+        notes=(*data.notes, *data.quoting_notes, *_check_noise_sites(first, settings)),
+        quoting_notes=data.quoting_notes,
     )
 
 

@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from torch import nn
-
 from dpcalc.calibration.metrics import attack_auc
 from dpcalc.calibration.results import Curves, Metrics
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import DpcalcError, TrainingError
 from dpcalc.training.data import Split
-from dpcalc.training.evaluation import Scores, evaluate
 from dpcalc.training.feature_maps import feature_maps
 from dpcalc.training.isolation import repeatable
+from dpcalc.training.learner import Learner
 from dpcalc.training.loop import clipper_for, train
 from dpcalc.training.mechanisms import mechanism_for
 from dpcalc.training.streams import Streams
@@ -28,22 +26,22 @@ _TRAINING_EXAMPLES_SCORED = 2000
 
 def run_trial(task: Task, trial: Trial) -> TrialRecord:
     with running(trial):
-        model, streams = task.model(trial), Streams(trial.identity())
+        learner, streams = task.learner(trial), Streams(trial.identity())
         training, val, test = task.splits(trial)
-        clipper = clipper_for(model, training.x, training.y, trial)
+        clipper = clipper_for(learner, training.x, training.y, trial)
         # Scoring grows with the training, so that it stays a small share of the time.
-        watch = Watch(model, training, val, max(256, trial.steps * trial.as_run().batch_size // 200))
+        watch = Watch(learner, training, val, max(256, trial.steps * trial.as_run().batch_size // 200))
         checkpoints = {math.ceil(trial.steps * point / _CHECKPOINTS) for point in range(1, _CHECKPOINTS + 1)}
 
         def keep_going(steps: int) -> bool:
             return steps not in checkpoints or watch.score(steps * (trial.batch_size / len(training)))
 
-        taken = train(model, training.x, training.y, trial, streams, clipper=clipper, keep_going=keep_going)
+        taken = train(learner, training.x, training.y, trial, streams, clipper=clipper, keep_going=keep_going)
         record = TrialRecord(trial=trial, steps_taken=taken, clip=clipper.sensitivity if clipper else None)
-        record = scored(replace(record, curves=watch.curves()), model, training, val, test)
+        record = scored(replace(record, curves=watch.curves()), learner, training, val, test)
         if taken < trial.steps:
             return replace(record, diverged=True)
-        return with_feature_maps(record, task, model)
+        return with_feature_maps(record, task, learner)
 
 
 @contextmanager
@@ -58,49 +56,55 @@ def running(trial: Trial) -> Iterator[None]:
         raise TrainingError(f"{trial.name}, failed: {type(error).__name__}: {error}") from error
 
 
-def with_feature_maps(record: TrialRecord, task: Task, model: nn.Module) -> TrialRecord:
+def with_feature_maps(record: TrialRecord, task: Task, learner: Learner) -> TrialRecord:
     if task.feature_image is None or record.diverged:
         return record
     trial = record.trial
     forward = trial.baseline() if trial.mechanism == "dp-sgd" else trial  # Its noise is not in that pass.
-    mechanism = mechanism_for(model, forward, Streams(trial.identity(), "feature maps"), None)
+    mechanism = mechanism_for(learner, forward, Streams(trial.identity(), "feature maps"), None)
     return replace(record, feature_maps=feature_maps(mechanism, task.feature_image))
 
 
-def scored(record: TrialRecord, model: nn.Module, training: Split, val: Split, test: Split) -> TrialRecord:
+def scored(record: TrialRecord, learner: Learner, training: Split, val: Split, test: Split) -> TrialRecord:
     """The record with the trained model's metrics. The test data has no say in whether it diverged."""
-    on_training = evaluate(model, training.x, training.y, _TRAINING_EXAMPLES_SCORED)
-    on_val = evaluate(model, val.x, val.y)
+    objective = learner.objective
+    on_training = learner.answers(training.x, training.y, _TRAINING_EXAMPLES_SCORED)
+    on_val = learner.answers(val.x, val.y)
     if not (on_training.finite and on_val.finite):
         return replace(record, diverged=True)
     metrics = Metrics(
-        train_accuracy=on_training.accuracy, val_accuracy=on_val.accuracy, snr_db=on_val.snr_db()
+        train_accuracy=objective.score(on_training),
+        val_accuracy=objective.score(on_val),
+        snr_db=objective.snr_db(on_val),
     )
     record = replace(record, diverged=on_training.loss > _DIVERGED_LOSS, metrics=metrics)
-    on_test = evaluate(model, test.x, test.y)
+    on_test = learner.answers(test.x, test.y)
     if not on_test.finite:
         return record
     auc = attack_auc(on_training.losses, on_test.losses)
     return replace(
         record,
-        metrics=replace(metrics, test_accuracy=on_test.accuracy, test_loss=on_test.loss, attack_auc=auc),
-        confusion=on_test.confusion(),
+        metrics=replace(
+            metrics, test_accuracy=objective.score(on_test), test_loss=on_test.loss, attack_auc=auc
+        ),
+        confusion=objective.confusion(on_test),
     )
 
 
 class Watch:
-    """The curves of a training, scored on about so many `examples` at each point."""
+    """The curves of a training, scored on roughly so many `examples` at each point."""
 
-    def __init__(self, model: nn.Module, training: Split, val: Split, examples: int) -> None:
-        self._model, self._training, self._val, self._examples = model, training, val, examples
+    def __init__(self, learner: Learner, training: Split, val: Split, examples: int) -> None:
+        self._learner, self._training, self._val, self._examples = learner, training, val, examples
         self._points: list[tuple[float, float, float, float, float]] = []
 
     def score(self, epochs: float) -> bool:
         """Add a point, or return False where the losses are no longer numbers."""
-        training = self._score(self._training, min(self._examples // 2, _TRAINING_EXAMPLES_SCORED))
-        val = self._score(self._val, self._examples)
+        most, score = min(self._examples // 2, _TRAINING_EXAMPLES_SCORED), self._learner.objective.score
+        training = self._learner.answers(self._training.x, self._training.y, most)
+        val = self._learner.answers(self._val.x, self._val.y, self._examples)
         if finite := training.finite and val.finite:
-            self._points.append((epochs, training.accuracy, val.accuracy, training.loss, val.loss))
+            self._points.append((epochs, score(training), score(val), training.loss, val.loss))
         return finite
 
     def reached(self, accuracy: float) -> bool:
@@ -110,6 +114,3 @@ class Watch:
     def curves(self) -> Curves:
         names = ("epochs", "train_accuracy", "val_accuracy", "train_loss", "val_loss")
         return Curves(**dict(zip(names, zip(*self._points, strict=True), strict=False)))
-
-    def _score(self, split: Split, most: int) -> Scores:
-        return evaluate(self._model, split.x, split.y, most)

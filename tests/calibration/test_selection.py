@@ -65,9 +65,9 @@ def test_a_series_is_stable_only_if_both_stay_flat_and_nothing_diverged():
 
 def test_by_default_a_level_must_beat_guessing_where_one_class_dominates():
     rows = row(0, 0.99), row(1, 0.98, 2), row(16, 0.956, 0.1)
-    assert choices(rows, epsilon=None, max_drop=None, guessing=0.956)[1].sigma == 1
-    assert choices(rows, epsilon=None, max_drop=None, guessing=0.1)[1].sigma == 16
-    assert choices(rows, epsilon=None, max_drop=0.05, guessing=0.956)[1].sigma == 16
+    assert choices(rows, epsilon=None, max_drop=None, trivial_score=0.956)[1].sigma == 1
+    assert choices(rows, epsilon=None, max_drop=None, trivial_score=0.1)[1].sigma == 16
+    assert choices(rows, epsilon=None, max_drop=0.05, trivial_score=0.956)[1].sigma == 16
 
 
 def test_when_nothing_qualifies_the_reason_names_a_drop_that_would():

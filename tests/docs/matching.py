@@ -8,6 +8,9 @@ from itertools import takewhile
 _NUMBER = re.compile(r"(?<![\w.])(\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?)")
 _RULE = re.compile(r" *-{3,}[- ]*")
 _CALIBRATES = re.compile(r"dpcalc calibrate\b")
+_PLANNED = {"sigma", "epsilon", "q", "steps", "rounds", "examples"}
+_FACTS = re.compile(r"^  (?:Job|Federation|Data|Trials)  .*(?:\n {3,}.*)*", re.MULTILINE)
+_COMPOSED = re.compile(r"compose to epsilon \S+")
 _MEASURED = re.compile(r"accuracy|_loss|snr_|_auc|\.po[sa]\b")
 
 # Twice the accountant's default tolerance, inside which either bound may move.
@@ -17,7 +20,7 @@ _TRAINING = 0.1
 
 def matches(source: str, shown: str, printed: str) -> bool:
     if _CALIBRATES.search(source):
-        return _shape(shown) == _shape(printed)
+        return matches("", _deterministic(shown), _deterministic(printed))
     tolerance = _TRAINING if _MEASURED.search(source) else _ACCOUNTING
     old, new = _NUMBER.split(_unaligned(shown)), _NUMBER.split(_unaligned(printed))
     return old[::2] == new[::2] and all(
@@ -38,12 +41,22 @@ def _close(shown: str, printed: str, tolerance: float) -> bool:
     return math.isclose(old, new, rel_tol=tolerance, abs_tol=last_digit)
 
 
-def _shape(text: str) -> list[object]:
-    """The first word and, of each table, the headings and the first word of each row."""
+def _deterministic(text: str) -> str:
+    """Of a calibration's report, all that no measurement decides.
+
+    That is the first word, the tables' headings and planned columns, and the lines on the job.
+    A client's table is at the recommended sigma, which the measurements choose.
+    """
     lines = text.splitlines()
-    tables = [
-        (lines[index - 1].split(), [row.split()[0] for row in takewhile(str.strip, lines[index + 1 :])])
-        for index, line in enumerate(lines)
-        if _RULE.fullmatch(line)
-    ]
-    return [text.split()[:1], *tables]
+    kept = text.split()[:1]
+    for index, rule in enumerate(lines):
+        if _RULE.fullmatch(rule) and len(rule.split()) > 1:
+            kept.append(lines[index - 1])
+            spans = [slice(*found.span()) for found in re.finditer("-+", rule)]
+            titles = [lines[index - 1][span].strip() for span in spans]
+            planned = _PLANNED - {"sigma", "epsilon"} if titles[0] == "client" else _PLANNED
+            spans = [
+                span for span, title in zip(spans, titles, strict=True) if title in {titles[0], *planned}
+            ]
+            kept += [row[span] for row in takewhile(str.strip, lines[index + 1 :]) for span in spans]
+    return " ".join([*kept, *_FACTS.findall(text), *_COMPOSED.findall(" ".join(text.split()))])

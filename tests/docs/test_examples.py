@@ -79,7 +79,19 @@ def test_invocations_are_found_in_scripts_and_workflows():
     assert list(invocations(body)) == [["gdp", "--mu", "1"], ["check"]]
 
 
-_TABLE = "Recommended: 1\n\n  kind  val\n  ----  ---\n  none  95.9\n  dp    91.9\n\nA note.\n"
+_TABLE = """Recommended: 1
+
+  kind   val  epsilon
+  ----  ----  -------
+  none  95.9        -
+  dp    91.9    3.000
+
+  Job  q 0.05091,
+       197 steps
+
+The trials would compose to
+epsilon 3.53. A note.
+"""
 
 
 @pytest.mark.parametrize(
@@ -99,7 +111,10 @@ _TABLE = "Recommended: 1\n\n  kind  val\n  ----  ---\n  none  95.9\n  dp    91.9
         ("row.val_accuracy", "0.91", "0.88", True),
         ("dpcalc calibrate", _TABLE, _TABLE.replace("91.9", "80.2"), True),
         ("dpcalc calibrate", _TABLE, _TABLE.replace("val", "test"), False),
-        ("dpcalc calibrate", _TABLE, _TABLE.replace("  dp    91.9\n", ""), False),
+        ("dpcalc calibrate", _TABLE, _TABLE.replace("  dp    91.9    3.000\n", ""), False),
+        ("dpcalc calibrate", _TABLE, _TABLE.replace("3.000", "2.900"), False),
+        ("dpcalc calibrate", _TABLE, _TABLE.replace("197", "198"), False),
+        ("dpcalc calibrate", _TABLE, _TABLE.replace("3.53", "3.93"), False),
     ],
 )
 def test_only_last_digits_and_measurements_may_differ(source, shown, printed, expected):

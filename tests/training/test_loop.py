@@ -12,12 +12,15 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from dpcalc.calibration.trials import Trial
 from dpcalc.training.data import load
-from dpcalc.training.evaluation import evaluate
 from dpcalc.training.isolation import repeatable
+from dpcalc.training.learner import Learner
 from dpcalc.training.loop import train
 from dpcalc.training.models import initial_model
+from dpcalc.training.objectives import Classification
 from dpcalc.training.sampling import poisson_batch
 from dpcalc.training.streams import Streams
+
+TEN_CLASSES = Classification(10)
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 DEVICES = [
@@ -52,7 +55,7 @@ def test_an_empty_batch_is_a_noisy_step_and_the_rate_is_the_accounted_one():
         weights.append(model.bias[0].item())
         return True
 
-    assert train(model, x, y, trial, Streams(), keep_going=watch) == 1000
+    assert train(Learner(model, TEN_CLASSES), x, y, trial, Streams(), keep_going=watch) == 1000
     assert len(set(weights)) == 1000
     assert len(sizes) == pytest.approx(1000 * (1 - 0.98**50), abs=50)
     assert sum(sizes) == pytest.approx(1000, abs=100)
@@ -64,10 +67,10 @@ def test_an_empty_batch_is_a_noisy_step_and_the_rate_is_the_accounted_one():
 def test_full_batches_without_noise_equal_plain_torch(settings, private, device):
     torch.manual_seed(0)
     x, y = torch.randn(33, 2, 8, 8), torch.randint(3, (33,))
-    model = initial_model("cnn-small", x[:3], 3, hidden=(), seed=0).to(device, torch.float64)
+    model = initial_model("cnn-small", x[:3], Classification(3), hidden=(), seed=0).to(device, torch.float64)
     x, y, plain = x.to(device, torch.float64), y.to(device), copy.deepcopy(model)
     trial = Trial(steps=6, batch_size=33, lr=0.01, lr_decay=0.5, decay_steps=4, **settings, **private)
-    train(model, x, y, trial, Streams())
+    train(Learner(model, TEN_CLASSES), x, y, trial, Streams())
 
     if trial.optimizer == "adam":
         optimizer = torch.optim.Adam(plain.parameters(), lr=0.01)
@@ -87,8 +90,10 @@ def test_stretches_of_the_schedule_join_up():
     whole = nn.Linear(2, 2)
     parts = copy.deepcopy(whole)
     trial = Trial(steps=6, batch_size=10, lr=0.5, lr_decay=0.1, decay_steps=6)
-    train(whole, x, y, trial, Streams())
-    assert [train(parts, x, y, trial, Streams(n), steps=range(n, n + 3)) for n in (0, 3)] == [3, 3]
+    train(Learner(whole, TEN_CLASSES), x, y, trial, Streams())
+    assert [
+        train(Learner(parts, TEN_CLASSES), x, y, trial, Streams(n), steps=range(n, n + 3)) for n in (0, 3)
+    ] == [3, 3]
     torch.testing.assert_close(parts.state_dict(), whole.state_dict())
 
 
@@ -99,11 +104,11 @@ def test_accuracy_on_fashion_mnist_is_within_a_point_of_opacus():
     x, y = data.train.x[:25_600], data.train.y[:25_600]
     ours, theirs = [], []
     for seed in range(3):
-        model = initial_model("mlp", x[:3], 10, hidden=(32,), seed=seed)
+        model = initial_model("mlp", x[:3], Classification(10), hidden=(32,), seed=seed)
         peer = copy.deepcopy(model)
         trial = Trial(steps=200, batch_size=256, lr=0.5, seed=seed, mechanism="dp-sgd", sigma=2.0, clip=1.0)
         with repeatable():
-            train(model, x, y, trial, Streams(trial.identity()))
+            train(Learner(model, TEN_CLASSES), x, y, trial, Streams(trial.identity()))
             torch.manual_seed(seed)
             wrapped, optimizer, criterion, loader = PrivacyEngine().make_private(
                 module=peer,
@@ -118,7 +123,7 @@ def test_accuracy_on_fashion_mnist_is_within_a_point_of_opacus():
                 optimizer.zero_grad()
                 criterion(wrapped(examples), labels).backward()
                 optimizer.step()
-        ours.append(evaluate(model, data.test.x, data.test.y).accuracy)
-        theirs.append(evaluate(peer, data.test.x, data.test.y).accuracy)
+        ours.append(TEN_CLASSES.score(Learner(model, TEN_CLASSES).answers(data.test.x, data.test.y)))
+        theirs.append(TEN_CLASSES.score(Learner(peer, TEN_CLASSES).answers(data.test.x, data.test.y)))
     assert statistics.mean(ours) == pytest.approx(statistics.mean(theirs), abs=0.01)
     assert min(ours) > 0.65

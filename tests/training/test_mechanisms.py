@@ -7,9 +7,11 @@ import torch
 from torch import nn
 
 from dpcalc.calibration.trials import Trial
+from dpcalc.training.learner import Learner
 from dpcalc.training.loop import clipper_for
 from dpcalc.training.mechanisms import mechanism_for
 from dpcalc.training.models import predict
+from dpcalc.training.objectives import Classification
 from dpcalc.training.streams import Streams
 
 DEVICES = [
@@ -24,8 +26,9 @@ def setup(device="cpu", **settings):
     model = nn.Sequential(nn.Linear(150, 150), nn.Tanh(), nn.Linear(150, 150), nn.Tanh(), nn.Linear(150, 100))
     x, y = torch.randn(BATCH, 150).to(device), torch.randint(100, (BATCH,)).to(device)
     trial = Trial(steps=1, batch_size=BATCH, lr=0.1, **settings)
-    clipper = clipper_for(model.to(device), x, y, trial)
-    return mechanism_for(model, trial, Streams(trial.identity()), clipper), x, y
+    learner = Learner(model.to(device), Classification(predict(model, x[:2]).shape[1]))
+    clipper = clipper_for(learner, x, y, trial)
+    return mechanism_for(learner, trial, Streams(trial.identity()), clipper), x, y
 
 
 def gradient(count=BATCH, **settings):

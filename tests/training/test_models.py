@@ -11,15 +11,16 @@ from torch import nn
 
 import dpcalc
 from dpcalc.errors import InputError
-from dpcalc.training import architectures, models
+from dpcalc.training import architectures
 from dpcalc.training.fingerprints import fingerprint
 from dpcalc.training.models import initial_model, predict
+from dpcalc.training.objectives import Classification
 
 IMAGES = torch.rand(3, 1, 8, 8)
 
 
 def build(model, sample=IMAGES, seed=0):
-    return initial_model(model, sample, 10, hidden=(16,), seed=seed)
+    return initial_model(model, sample, Classification(10), hidden=(16,), seed=seed)
 
 
 class Ending(nn.Module):
@@ -64,7 +65,7 @@ def test_scoring_pools_as_torch_does(pool):
 
 def test_weights_depend_on_the_seed_alone_and_leave_the_global_stream_alone():
     state = torch.get_rng_state()
-    prints = [fingerprint(build("mlp", seed=seed), IMAGES) for seed in (0, 0, 1)]
+    prints = [fingerprint(build("mlp", seed=seed), Classification(10), IMAGES) for seed in (0, 0, 1)]
     assert prints[0] == prints[1] != prints[2]
     assert torch.equal(torch.get_rng_state(), state)
 
@@ -80,10 +81,11 @@ def test_the_fingerprint_sees_settings_frozen_layers_and_code():
 
     factor = 1
     prints = {
-        fingerprint(build(f), IMAGES) for f in (factory, lambda: factory(0.51), lambda: factory(frozen=True))
+        fingerprint(build(f), Classification(10), IMAGES)
+        for f in (factory, lambda: factory(0.51), lambda: factory(frozen=True))
     }
     factor = 2
-    assert len(prints | {fingerprint(build(factory), IMAGES)}) == 4
+    assert len(prints | {fingerprint(build(factory), Classification(10), IMAGES)}) == 4
 
 
 def holding_itself(value):
@@ -106,14 +108,14 @@ def holding_itself(value):
 )
 def test_the_fingerprint_sees_a_setting_that_the_sample_does_not_show(holding):
     models = [build(lambda value=value: Ending(setting=holding(value))) for value in (1, 1, 2)]
-    first, same, other = (fingerprint(model, IMAGES) for model in models)
+    first, same, other = (fingerprint(model, Classification(10), IMAGES) for model in models)
     assert first == same != other
 
 
 def test_the_fingerprint_sees_a_change_to_the_backward_pass_alone():
     def of(scale):
         model = build(lambda: Ending(lambda logits: logits.detach() + scale * (logits - logits.detach())))
-        return predict(model, IMAGES).tolist(), fingerprint(model, IMAGES)
+        return predict(model, IMAGES).tolist(), fingerprint(model, Classification(10), IMAGES)
 
     (outputs, first), (same_outputs, second) = of(1), of(2)
     assert outputs == same_outputs
@@ -167,5 +169,5 @@ def test_a_file_of_any_name_gives_its_own_model_and_can_be_sent_to_a_worker(tmp_
         path = tmp_path / str(width) / name
         path.parent.mkdir()
         path.write_text(f"from torch import nn\nclass Net(nn.Linear): ...\nmake = lambda: Net(4, {width})\n")
-        model = models.initial_model(f"{path}:make", torch.zeros(3, 4), width, hidden=(), seed=0)
+        model = initial_model(f"{path}:make", torch.zeros(3, 4), Classification(width), hidden=(), seed=0)
         assert pickle.loads(cloudpickle.dumps(model)).out_features == width

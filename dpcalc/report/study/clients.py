@@ -63,7 +63,7 @@ def _lines(clients: Sequence[ClientRow]) -> list[Line]:
         alike[client.epsilon_by_round].append(shortened(client.client))
     return [
         Line(
-            label=f"client{'s' * (len(names) > 1)} {several(names, most=7)}",
+            label=f"{'clients' if len(names) > 1 else 'client'} {several(names, most=7)}",
             x=[count for count, _ in points],
             y=[epsilon for _, epsilon in points],
         )

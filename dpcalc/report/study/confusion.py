@@ -41,7 +41,7 @@ def confusion_section(result: Calibration) -> Section | None:
         "confusion.html",
         seeds=result.seeds,
         featured=of([baseline_of(result, chosen), chosen]),
-        panels=[(panel, of(panel.levels)) for panel in panels(result)],
+        panels=[(panel, of(panel.noisy)) for panel in panels(result)],
     )
     return Section(title="Confusion matrices", body=body)
 

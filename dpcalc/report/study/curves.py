@@ -27,7 +27,7 @@ _MOST_PANELS = 12
 
 
 def curves_section(result: Calibration) -> Section | None:
-    found = [panel for panel in panels(result) if any(row.curves.epochs for row in panel.levels)]
+    found = [panel for panel in panels(result) if any(row.curves.epochs for row in panel.noisy)]
     if not found:
         return None
     found.sort(key=lambda panel: not panel.open)
@@ -35,7 +35,7 @@ def curves_section(result: Calibration) -> Section | None:
         "curves.html",
         federated=result.federation is not None,
         panels=[(panel, _curves(result, panel)) for panel in found[:_MOST_PANELS]],
-        left_out=several(row.series for panel in found[_MOST_PANELS:] for row in panel.levels),
+        left_out=several(row.series for panel in found[_MOST_PANELS:] for row in panel.noisy),
     )
     return Section(
         title="Accuracy and loss by round" if result.federation else "Training and validation curves",
@@ -52,8 +52,8 @@ def correlation_section(result: Calibration) -> Section | None:
 
 def _curves(result: Calibration, panel: Panel) -> Figures:
     chosen = recommended_row(result)
-    colours = (ordered_colours if panel.one_series else distinct_colours)(len(panel.levels))
-    levels = list(zip(panel.levels, colours, strict=True))
+    colours = (ordered_colours if panel.one_series else distinct_colours)(len(panel.noisy))
+    levels = list(zip(panel.noisy, colours, strict=True))
     references = baseline_colours(result, levels)
     rows = [(row, references[row.label]) for row in panel.baselines] + levels
     federation = result.federation
@@ -90,7 +90,7 @@ def _curves(result: Calibration, panel: Panel) -> Figures:
     ]
     loss = [chart("Training loss", "train_loss"), chart("Validation loss", "val_loss")]
     # A loss that exploded would flatten all the others.
-    sound = [row for row, _ in rows if not row.diverged] or panel.levels
+    sound = [row for row, _ in rows if not row.diverged] or panel.noisy
     losses = [
         y
         for row in (*sound, *pooled)
@@ -106,7 +106,7 @@ def _curves(result: Calibration, panel: Panel) -> Figures:
 
 
 def _correlation(result: Calibration, panel: Panel) -> HeatTable:
-    rows = (*panel.baselines, *panel.levels)
+    rows = (*panel.baselines, *panel.noisy)
     places = {row.label: place for place, row in enumerate(result.rows)}
     values = np.array(
         [[result.correlation[places[down.label]][places[across.label]] for across in rows] for down in rows],

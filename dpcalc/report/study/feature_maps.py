@@ -24,7 +24,7 @@ def feature_maps_section(result: Calibration) -> Section | None:
         clean=_pictures(maps[label].clean),
         noisy=noisy[label],
         panels=[
-            (panel, [(panel.name(row), noisy[row.label]) for row in panel.levels if row.label in maps])
+            (panel, [(panel.name(row), noisy[row.label]) for row in panel.noisy if row.label in maps])
             for panel in panels(result)
         ],
     )

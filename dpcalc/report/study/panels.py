@@ -15,13 +15,13 @@ class Panel:
 
     title: str
     baselines: tuple[Row, ...]
-    levels: tuple[Row, ...]
+    noisy: tuple[Row, ...]
     open: bool
     """Whether the page shows it unfolded, which it does if it has the featured level."""
 
     @property
     def one_series(self) -> bool:
-        return len({row.series for row in self.levels}) == 1
+        return len({row.series for row in self.noisy}) == 1
 
     def name(self, row: Row) -> str:
         """What tells the row from the panel's others."""
@@ -69,7 +69,7 @@ def panels(result: Calibration) -> list[Panel]:
         Panel(
             title=several(row.series for row in rows),
             baselines=tuple({(found := baseline_of(result, row)).label: found for row in rows}.values()),
-            levels=tuple(rows),
+            noisy=tuple(rows),
             open=any(row is featured for row in rows),
         )
         for rows in groups

@@ -8,9 +8,9 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from dpcalc import __version__
 from dpcalc.report.model import Block, Facts, Heading, Listing, Report, Table
 from dpcalc.report.text import inert
+from dpcalc.version import __version__
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from dpcalc.calibration.trials import Clip, Clipping
 from dpcalc.errors import InputError
 from dpcalc.training.clipping import probe
 from dpcalc.training.clipping.gradients import ByParameter
-from dpcalc.training.clipping.layers import own_parameters
+from dpcalc.training.learner import Learner
 from dpcalc.training.models import trainable
 from dpcalc.training.sampling import a_few, chunks, spaced
 from dpcalc.training.streams import Streams
@@ -27,13 +27,13 @@ class Clipper:
     """
 
     def __init__(
-        self, model: nn.Module, x: Tensor, y: Tensor, clip: Clip, clipping: Clipping = "flat"
+        self, learner: Learner, x: Tensor, y: Tensor, clip: Clip, clipping: Clipping = "flat"
     ) -> None:
-        self._model = model
+        self._learner = learner
         examples = a_few(x)
         labels = y[torch.arange(len(examples)) * len(y) // len(examples)]  # Any valid ones will do.
-        self._methods, self._chunk = probe.examine(model, examples, labels)
-        self._groups = _layers(model) if clipping == "per-layer" else [trainable(model)]
+        self._methods, self._chunk = probe.examine(learner, examples, labels)
+        self._groups = _layers(learner) if clipping == "per-layer" else [trainable(learner.model)]
         self.bounds = self._medians(x, y) if clip == "auto" else [clip] * len(self._groups)
 
     @property
@@ -63,7 +63,7 @@ class Clipper:
 
     def _gradients(self, x: Tensor, y: Tensor) -> ByParameter:
         try:
-            return self._methods[0](self._model, x, y)
+            return self._methods[0](self._learner, x, y)
         except (RuntimeError, ValueError):
             # A model that branches on the data can take a path that the probe never saw.
             if len(self._methods) == 1:
@@ -87,12 +87,12 @@ class Clipper:
         return [median or max(medians) for median in medians]
 
 
-def _layers(model: nn.Module) -> list[list[nn.Parameter]]:
+def _layers(learner: Learner) -> list[list[nn.Parameter]]:
     """Each layer's parameters. A shared one counts with the first layer that has it."""
     owners: dict[nn.Parameter, nn.Module] = {}
     layers: dict[nn.Module, list[nn.Parameter]] = {}
-    for layer in model.modules():
-        for parameter in own_parameters(layer).values():
+    for layer, parameters in learner.layers.items():
+        for parameter in parameters.values():
             if owners.setdefault(parameter, layer) is layer:
                 layers.setdefault(layer, []).append(parameter)
     return list(layers.values())

@@ -13,21 +13,20 @@ from dpcalc.training.clipping.patches import Convolution, patches
 _FAST = (nn.Linear, nn.Conv1d, nn.Conv2d, layout.Conv1d, products.Linear)
 
 
-def own_parameters(layer: nn.Module) -> dict[str, nn.Parameter]:
-    # `named_parameters` takes ten times as long, and this runs for each layer in each step.
-    return {
-        name: value for name, value in layer._parameters.items() if value is not None and value.requires_grad
-    }
-
-
-def layer_gradients(layer: nn.Module, inputs: Tensor, outputs: Tensor, seen: Tensor | None) -> ByParameter:
+def layer_gradients(
+    layer: nn.Module,
+    parameters: dict[str, nn.Parameter],
+    inputs: Tensor,
+    outputs: Tensor,
+    seen: Tensor | None,
+) -> ByParameter:
     """`outputs` is the gradient of the summed loss at the layer's output.
 
     `seen` has a convolution's patches, if the forward pass made them.
     """
     examples = inputs.shape[0]
     if not has_fast_path(layer):
-        return _by_torch_func(layer, inputs, outputs)
+        return _by_torch_func(layer, parameters, inputs, outputs)
     if isinstance(layer, Convolution):
         inputs, outputs = patches(layer, inputs) if seen is None else seen, outputs.movedim(1, -1)
     inputs = inputs.reshape(examples, -1, inputs.shape[-1])
@@ -36,24 +35,26 @@ def layer_gradients(layer: nn.Module, inputs: Tensor, outputs: Tensor, seen: Ten
         parameter: Factored(inputs=inputs, outputs=outputs, shape=parameter.shape)
         if name == "weight"
         else Dense(values=outputs.sum(dim=1) if outputs.shape[1] > 1 else outputs[:, 0])
-        for name, parameter in own_parameters(layer).items()
+        for name, parameter in parameters.items()
     }
 
 
 def has_fast_path(layer: nn.Module) -> bool:
-    """Exact types only: a subclass or a reparametrised weight may compute something else."""
-    if type(layer) not in _FAST or not isinstance(layer.weight, nn.Parameter):
+    """Exact types only: a subclass, a patched layer or a reparametrised weight may compute something else."""
+    if type(layer) not in _FAST or "forward" in vars(layer) or not isinstance(layer.weight, nn.Parameter):
         return False
     return not isinstance(layer, Convolution) or layer.groups == 1
 
 
-def _by_torch_func(layer: nn.Module, inputs: Tensor, outputs: Tensor) -> ByParameter:
+def _by_torch_func(
+    layer: nn.Module, parameters: dict[str, nn.Parameter], inputs: Tensor, outputs: Tensor
+) -> ByParameter:
     def pulled_back(values: dict[str, Tensor], one_input: Tensor, one_output: Tensor) -> Tensor:
         result: Tensor = torch.func.functional_call(layer, values, (one_input[None],))
         return (result[0] * one_output).sum()
 
     # Dropout here would not be the dropout of the forward pass.
-    return vectorised(pulled_back, own_parameters(layer), inputs.contiguous(), outputs.contiguous(), "error")
+    return vectorised(pulled_back, parameters, inputs.contiguous(), outputs.contiguous(), "error")
 
 
 def vectorised(

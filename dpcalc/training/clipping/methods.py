@@ -7,19 +7,20 @@ from contextlib import ExitStack
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
-from torch.nn.functional import cross_entropy
 
 from dpcalc.training.clipping.gradients import ByParameter, Dense, Gradients, summed
-from dpcalc.training.clipping.layers import has_fast_path, layer_gradients, own_parameters, vectorised
+from dpcalc.training.clipping.layers import has_fast_path, layer_gradients, vectorised
 from dpcalc.training.clipping.patches import Convolution, forward_by_patches
+from dpcalc.training.learner import Learner
 from dpcalc.training.models import trainable
 from dpcalc.training.products import outputs_only
 from dpcalc.training.sampling import padded
+from dpcalc.training.torch_internals import may_be_view
 
-Method = Callable[[nn.Module, Tensor, Tensor], ByParameter]
+Method = Callable[[Learner, Tensor, Tensor], ByParameter]
 
 
-def by_layer(model: nn.Module, x: Tensor, y: Tensor) -> ByParameter:
+def by_layer(learner: Learner, x: Tensor, y: Tensor) -> ByParameter:
     """One backward pass, to the layers' outputs only.
 
     Right where each weight is used by its own layer alone, on one tensor with the examples first. The
@@ -36,41 +37,44 @@ def by_layer(model: nn.Module, x: Tensor, y: Tensor) -> ByParameter:
         seen = patches.pop(layer, None)
         if output.requires_grad:
             # An edge outlives an in-place activation, unless the output is a view.
-            output = output if output._base is None else output.clone()
+            output = output.clone() if may_be_view(output) else output
             calls.append((layer, arguments[0].detach(), seen))
             edges.append(get_gradient_edge(output))
         return output
 
     with outputs_only(), ExitStack() as hooks:
-        for layer in filter(own_parameters, model.modules()):
+        for layer in learner.layers:
             hooks.enter_context(layer.register_forward_hook(record, prepend=True))
             if isinstance(layer, Convolution) and has_fast_path(layer):
                 hooks.enter_context(forward_by_patches(layer, patches))
-        loss = cross_entropy(model(x)[: len(y)], y, reduction="sum")
+        loss = learner.losses(x, y).sum()
     outputs = torch.autograd.grad(loss, edges, allow_unused=True)
     uses: dict[nn.Parameter, list[Gradients]] = defaultdict(list)
     for (layer, inputs, seen), output in zip(calls, outputs, strict=True):
         if output is not None:
-            for parameter, gradients in layer_gradients(layer, inputs, output, seen).items():
+            for parameter, gradients in layer_gradients(
+                layer, learner.layers[layer], inputs, output, seen
+            ).items():
                 uses[parameter].append(gradients)
     return {parameter: summed(parts) for parameter, parts in uses.items()}
 
 
-def by_torch_func(model: nn.Module, x: Tensor, y: Tensor) -> ByParameter:
+def by_torch_func(learner: Learner, x: Tensor, y: Tensor) -> ByParameter:
     """The whole model, vectorised over examples that each pass through it alone."""
-    parameters = {name: value for name, value in model.named_parameters() if value.requires_grad}
+    parameters = {name: value for name, value in learner.model.named_parameters() if value.requires_grad}
 
     def loss(values: dict[str, Tensor], example: Tensor, label: Tensor) -> Tensor:
-        return cross_entropy(torch.func.functional_call(model, values, (example[None],)), label[None])
+        outputs = torch.func.functional_call(learner.model, values, (example[None],))
+        return learner.objective.losses(outputs, label[None]).sum()
 
     return vectorised(loss, parameters, x, y, "different")
 
 
-def one_by_one(model: nn.Module, x: Tensor, y: Tensor) -> ByParameter:
+def one_by_one(learner: Learner, x: Tensor, y: Tensor) -> ByParameter:
     """A backward pass for each example: for recurrent layers, and code that branches on the data."""
-    parameters = trainable(model)
+    parameters = trainable(learner.model)
     gradients = [
-        torch.autograd.grad(cross_entropy(model(example.clone()), label), parameters, materialize_grads=True)
+        torch.autograd.grad(learner.losses(example.clone(), label).sum(), parameters, materialize_grads=True)
         for example, label in zip(x[:, None], y[:, None], strict=True)
     ]
     return {

@@ -1,6 +1,6 @@
 """A convolution as a linear map of patches: what the kernel sees at each position."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -20,7 +20,7 @@ _LONG_RUN = 8
 
 def patches(layer: Convolution, inputs: Tensor) -> Tensor:
     """(examples, each axis of the output, kernel times channels)"""
-    padding = layer._reversed_padding_repeated_twice
+    padding = _padding(layer)
     if layer.padding_mode == "zeros":
         padded = torch.constant_pad_nd(inputs.movedim(1, -1), [0, 0, *padding])
     else:
@@ -34,22 +34,32 @@ def forward_by_patches(layer: Convolution, kept: dict[nn.Module, Tensor]) -> Ite
 
     On a CPU that is quicker than convolving few channels. The weights get no gradient.
     """
-    usual: Callable[[Tensor, Tensor, Tensor | None], Tensor] = layer._conv_forward
+    usual, weight, bias = layer.forward, layer.weight, layer.bias
 
-    def forward(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(inputs: Tensor) -> Tensor:
         # The output will have its channels last, which a model expects only if its weights have.
         fits = weight.stride(1) == 1 and max(layer.kernel_size) > 1 and inputs.ndim == weight.ndim
         if inputs.requires_grad or not (fits and inputs.is_cpu):
-            return usual(inputs, weight, bias)
+            return usual(inputs)
         kept[layer] = patches(layer, inputs)
         output: Tensor = _FirstLayer.apply(kept[layer], weight, bias)  # type: ignore[no-untyped-call]
         return output
 
-    vars(layer)["_conv_forward"] = forward
+    vars(layer)["forward"] = forward
     try:
         yield
     finally:
-        del vars(layer)["_conv_forward"]
+        del vars(layer)["forward"]
+
+
+def _padding(layer: Convolution) -> list[int]:
+    """Before and after each axis, from the last to the first, as `pad` takes it."""
+    if isinstance(layer.padding, str):
+        spans = [gap * (width - 1) for gap, width in zip(layer.dilation, layer.kernel_size, strict=True)]
+        totals = spans if layer.padding == "same" else [0] * len(spans)
+    else:
+        totals = [2 * each for each in layer.padding]
+    return [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
 
 
 class _FirstLayer(torch.autograd.Function):

@@ -6,12 +6,12 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from dpcalc.errors import InputError
 from dpcalc.training.clipping.gradients import Dense
 from dpcalc.training.clipping.methods import Method, by_layer, by_torch_func, one_by_one
-from dpcalc.training.models import clone, trainable
+from dpcalc.training.learner import Learner
+from dpcalc.training.models import BatchNorm, clone, trainable
 from dpcalc.training.streams import Streams
 
 Result = TypeVar("Result")
@@ -24,12 +24,12 @@ _FIX = (
 _WORKING_MEMORY = {"cpu": 16 << 20, "cuda": 1 << 30}
 
 
-def examine(model: nn.Module, x: Tensor, y: Tensor) -> tuple[list[Method], int]:
+def examine(learner: Learner, x: Tensor, y: Tensor) -> tuple[list[Method], int]:
     """Refuse a model that mixes examples. For any other, give its methods and its chunk size."""
-    model = _jittered(model, x.device)
-    _refuse_mixing(model, x)
-    methods = _usable_methods(model, x, y)
-    return methods, _chunk_size(model, methods[0], x, y)
+    learner = Learner(_jittered(learner.model, x.device), learner.objective)
+    _refuse_mixing(learner.model, x)
+    methods = _usable_methods(learner, x, y)
+    return methods, _chunk_size(learner, methods[0], x, y)
 
 
 def refuse_mixing(model: nn.Module, x: Tensor) -> None:
@@ -39,9 +39,7 @@ def refuse_mixing(model: nn.Module, x: Tensor) -> None:
 
 def _refuse_mixing(model: nn.Module, x: Tensor) -> None:
     for name, layer in model.named_modules():
-        if isinstance(layer, nn.modules.batchnorm._BatchNorm) and (
-            layer.training or layer.running_mean is None
-        ):
+        if isinstance(layer, BatchNorm) and (layer.training or layer.running_mean is None):
             raise InputError(f"Layer {name!r} of `model`, a {type(layer).__name__}, mixes examples, {_FIX}")
     first = _fresh(model)
     usual = _outputs(first, x, "masks")
@@ -89,18 +87,18 @@ def _outputs(model: nn.Module, x: Tensor, masks: str) -> Tensor:
     return outputs
 
 
-def _usable_methods(model: nn.Module, x: Tensor, y: Tensor) -> list[Method]:
+def _usable_methods(learner: Learner, x: Tensor, y: Tensor) -> list[Method]:
     """The fastest method that gives this model's true gradients, then the one that always does."""
     with suppress(Exception):
-        if _matches_autograd(model, x, y):
+        if _matches_autograd(learner, x, y):
             return [by_layer, one_by_one]
     with suppress(Exception):
-        _seeded(lambda batch: by_torch_func(clone(model), batch, y), x)
+        _seeded(lambda batch: by_torch_func(learner.copy(), batch, y), x)
         return [by_torch_func, one_by_one]
     return [one_by_one]
 
 
-def _chunk_size(model: nn.Module, method: Method, x: Tensor, y: Tensor) -> int:
+def _chunk_size(learner: Learner, method: Method, x: Tensor, y: Tensor) -> int:
     """How many examples to take at once, so that memory does not grow with the batch."""
     sizes: list[int] = []
 
@@ -108,10 +106,10 @@ def _chunk_size(model: nn.Module, method: Method, x: Tensor, y: Tensor) -> int:
         sizes.append(getattr(output, "nbytes", 0))
 
     with ExitStack() as hooks:
-        for layer in model.modules():
+        for layer in learner.model.modules():
             hooks.enter_context(layer.register_forward_hook(record))
-        _outputs(model, x, "masks")
-    for gradients in _seeded(lambda batch: method(model, batch, y), x).values():
+        _outputs(learner.model, x, "masks")
+    for gradients in _seeded(lambda batch: method(learner, batch, y), x).values():
         sizes.append((gradients.values if isinstance(gradients, Dense) else gradients.inputs).nbytes)
     fits = _WORKING_MEMORY[x.device.type] * len(x) // sum(sizes)
     # Below 32 examples the overhead of a pass outweighs the cache, as long as they fit in memory.
@@ -133,14 +131,14 @@ def _seeded(function: Callable[[Tensor], Result], x: Tensor, masks: str = "masks
         return function(x.clone())
 
 
-def _matches_autograd(model: nn.Module, x: Tensor, y: Tensor) -> bool:
-    reference = _fresh(model)
-    found = _seeded(lambda batch: by_layer(model, batch, y), x)
-    losses = cross_entropy(_seeded(reference, x), y, reduction="none")
+def _matches_autograd(learner: Learner, x: Tensor, y: Tensor) -> bool:
+    reference = _fresh(learner.model)
+    found = _seeded(lambda batch: by_layer(learner, batch, y), x)
+    losses = learner.objective.losses(_seeded(reference, x), y)
     for position, loss in enumerate(losses):
         scales = torch.eye(len(x), dtype=loss.dtype, device=x.device)[position]
         truth = torch.autograd.grad(loss, trainable(reference), retain_graph=True, materialize_grads=True)
-        for parameter, gradient in zip(trainable(model), truth, strict=True):
+        for parameter, gradient in zip(trainable(learner.model), truth, strict=True):
             total = torch.zeros_like(parameter)
             if parameter in found:
                 found[parameter].add_to(total, scales)

@@ -25,8 +25,8 @@ def load(data: Any = None, *, seed: int = 0, **options: Unpack[DataOptions]) -> 
     settings = describe_data(options)
     source = read(data, settings, seed)
     if settings.test_data is not None:
-        given = read(settings.test_data, settings, seed, like=source.train)
-        source = replace(source, test=given.train if given.test is None else given.test)
+        held_out = read(settings.test_data, settings, seed, like=source.train)
+        source = replace(source, test=held_out.train if held_out.test is None else held_out.test)
     if source.test is not None and settings.test_fraction:
         raise InputError("The data comes with a test set, so `test_fraction` has no use. Leave it out.")
     if source.val is not None and settings.val_fraction:

@@ -30,8 +30,10 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
         "training": (main, parts.train),
         "validation": (main, parts.val)
         if source.val is None
-        else _given(source.val, main, settings, val_rng),
-        "test": (main, parts.test) if source.test is None else _given(source.test, main, settings, test_rng),
+        else _supplied(source.val, main, settings, val_rng),
+        "test": (main, parts.test)
+        if source.test is None
+        else _supplied(source.test, main, settings, test_rng),
     }
     for name, (_, positions) in chosen.items():
         if len(positions) == 0:
@@ -75,7 +77,7 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
     )
 
 
-def _given(
+def _supplied(
     held_out: Examples, main: Examples, settings: DataSettings, rng: np.random.Generator
 ) -> tuple[Examples, Array]:
     """A split that came with the data, under the training data's classes."""

@@ -5,9 +5,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from dpcalc.training.data.records import Array
+
+_ANSWERED_BY_THE_STAND_IN = {
+    Tensor.__len__,
+    Tensor.is_floating_point,
+    *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device")),
+}
 
 
 class Selected(Tensor):
@@ -16,17 +21,23 @@ class Selected(Tensor):
     Taking some of its examples copies only those. Any other operation works on a copy of the whole.
     """
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-
     _parts: tuple[Array, Array, float]
 
     def __new__(cls, values: Array, positions: Array, divisor: float) -> Self:
         if not values.flags.c_contiguous:  # Gathering scattered values for each batch would be slow.
             values, positions = np.ascontiguousarray(values[positions]), np.arange(len(positions))
-        shape = (len(positions), *values.shape[1:])
-        self = Tensor._make_wrapper_subclass(cls, shape, dtype=torch.float32, device=torch.device("cpu"))
+        # A stand-in of the right shape, in the memory of one number.
+        self = torch.tensor(np.float32("nan")).expand(len(positions), *values.shape[1:]).as_subclass(cls)
         self._parts = values, positions, divisor
         return self
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _ANSWERED_BY_THE_STAND_IN:
+            return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
+        if func is Tensor.to and args[1:] == (torch.device("cpu"),) and not kwargs:
+            return args[0]
+        return func(*_whole(args), **{name: _whole(value) for name, value in (kwargs or {}).items()})
 
     def index_select(self, dim: Any, index: Tensor) -> Tensor:
         return self._examples(index.numpy()) if dim == 0 else super().index_select(dim, index)
@@ -38,26 +49,18 @@ class Selected(Tensor):
             return self._examples(index)
         return self._examples([index])[0] if type(index) is int else self[:][index]
 
-    def numpy(self, *, force: bool = False) -> Array:
-        return self[:].numpy(force=force)
-
-    def tolist(self) -> list[Any]:
-        return self[:].tolist()
-
-    def __deepcopy__(self, _: object) -> Tensor:
-        return self[:]
-
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """Another process gets these examples alone."""
         values, positions, divisor = self._parts
         return Selected, (values[positions], np.arange(len(positions)), divisor)
 
-    @classmethod
-    def __torch_dispatch__(cls, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        args, kwargs = tree_map_only(Selected, lambda selected: selected[:], (args, kwargs or {}))
-        return func(*args, **kwargs)
-
     def _examples(self, chosen: Array | slice | list[int]) -> Tensor:
         values, positions, divisor = self._parts
         x = values.take(positions[chosen], axis=0).astype(np.float32, copy=False)
         return torch.from_numpy(x if divisor == 1 else np.divide(x, np.float32(divisor), out=x))
+
+
+def _whole(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_whole, value))
+    return value[:] if isinstance(value, Selected) else value

@@ -28,11 +28,11 @@ class Clients:
         self._shares, self._identity, self._rounds = task.shares, identity, trial.rounds
         at_server = trial.rounds.level == "client" and trial.mechanism == "dp-sgd"
         self._trial = trial.baseline() if at_server else trial
-        self._model = task.model(trial)
-        self._weights = Weights(self._model)
+        self._learner = task.learner(trial)
+        self._weights = Weights(self._learner.model)
         self._training = task.splits(trial)[0]
         # Made on all the data, so that `clip` auto gives every client the same bound.
-        self._clipper = clipper_for(self._model, self._training.x, self._training.y, self._trial)
+        self._clipper = clipper_for(self._learner, self._training.x, self._training.y, self._trial)
         alone = trial.rounds.clients == 1 and trial.mechanism == "none"
         self._centralized = trial.on(len(self._training)) if alone else None
 
@@ -47,7 +47,7 @@ class Clients:
         batches = self._batches(client, state)
         self._weights.load(vector_of(content.array_records["arrays"]))
         taken = train(
-            self._model,
+            self._learner,
             own.x,
             own.y,
             trial,

@@ -22,6 +22,7 @@ from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import DpcalcError, InputError, TrainingError
 from dpcalc.training.federated import guards
 from dpcalc.training.task import Task
+from dpcalc.training.workers import ONE_THREAD
 
 _SECONDS_TO_CONNECT = 5
 
@@ -88,8 +89,9 @@ class RayEngine:
         return ours
 
     def _environment(self, scratch: str) -> dict[str, str]:
-        own = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-        own["PYTHONPATH"] = os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path)
+        own = ONE_THREAD | {
+            "PYTHONPATH": os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path)
+        }
         own |= guards.environment(scratch, self._address) | guards.authentication(scratch, self._address)
         inherited = dict(os.environ)
         if not self._address:  # A cluster's token, which others know, would take the place of the new one.

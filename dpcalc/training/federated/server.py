@@ -27,11 +27,11 @@ def run_rounds(task: Task, trial: Trial, grid: Grid) -> TrialRecord:
     rounds = trial.rounds
     assert rounds is not None
     with running(trial), _quiet():
-        model = task.model(trial)
-        weights, names = Weights(model), [share.name for share in task.shares]
+        learner = task.learner(trial)
+        weights, names = Weights(learner.model), [share.name for share in task.shares]
         training, val, test = task.splits(trial)
         goal = rounds.stop_at_accuracy
-        watch = Watch(model, training, val, max(_EXAMPLES_SCORED, len(val) if goal else 0))
+        watch = Watch(learner, training, val, max(_EXAMPLES_SCORED, len(val) if goal else 0))
         finite = True
 
         def score(number: int, arrays: ArrayRecord) -> None:
@@ -57,8 +57,8 @@ def run_rounds(task: Task, trial: Trial, grid: Grid) -> TrialRecord:
             clip=strategy.clip if finite or trial.clip != "auto" else None,
             curves=replace(curves, rounds=tuple(range(1, len(curves.epochs) + 1))),
         )
-        record = scored(record, model, training, val, test)
-        return with_feature_maps(record, task, model) if finite else replace(record, diverged=True)
+        record = scored(record, learner, training, val, test)
+        return with_feature_maps(record, task, learner) if finite else replace(record, diverged=True)
 
 
 @contextmanager

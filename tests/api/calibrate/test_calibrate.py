@@ -239,7 +239,7 @@ def test_an_interrupted_study_resumes_to_the_same_result(tmp_path, steps_taken):
     ],
 )
 def test_a_change_reuses_only_the_trials_that_it_leaves_alone(change, reused, tmp_path, monkeypatch):
-    monkeypatch.setattr("dpcalc.report.calibration.study_files", lambda _: {})  # Drawing is the slow part.
+    monkeypatch.setattr("dpcalc.calibrating.study_files", lambda _: {})  # Drawing is the slow part.
     quick(out=tmp_path)
     counts = []
     changed = quick(out=tmp_path, progress=lambda done, _: counts.append(done), **change)

@@ -9,16 +9,22 @@ import torch
 from torch import nn
 
 import dpcalc
-from dpcalc.api.calibrate.planning import plan_sweep
+from dpcalc.api import calibrate_solving
+from dpcalc.calibration.lengths import jobs_by_batch
+from dpcalc.calibration.planning import Planner
 from dpcalc.calibration.settings import describe_sweep
 from dpcalc.calibration.trials import Trial
 from dpcalc.training import mechanisms
+from dpcalc.training.learner import Learner
 from dpcalc.training.loop import train
+from dpcalc.training.objectives import Classification
 from dpcalc.training.streams import Streams
 
 
 def planned_trial(size=10_000, **options):
-    return plan_sweep(describe_sweep({"sigmas": 2, "batch_size": 100} | options), size).levels[1].trial
+    settings = describe_sweep({"sigmas": 2, "batch_size": 100} | options)
+    planner = Planner(settings=settings, solver=calibrate_solving)
+    return planner.sweep(jobs_by_batch(settings, (size,))).candidates[1].trial
 
 
 def quick(**options):
@@ -114,7 +120,14 @@ def test_a_miniature_ends_on_the_mean_of_one_whole_batchs_steps():
             weights.append(model.weight.detach().clone())
             return True
 
-        train(model, x, y, Trial(steps=9, lr=0.5, **batch), Streams(), keep_going=watch)
+        train(
+            Learner(model, Classification(2)),
+            x,
+            y,
+            Trial(steps=9, lr=0.5, **batch),
+            Streams(),
+            keep_going=watch,
+        )
         return torch.stack(weights)
 
     plain, miniature = path(batch_size=5), path(batch_size=20, drawn_batch=5)

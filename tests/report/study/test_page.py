@@ -194,7 +194,7 @@ def test_short_series_share_a_panel_with_their_own_baselines():
         for lr in (1, 2)
     ]
     (panel,) = panels(replace(study(), rows=tuple(rows)))
-    assert [panel.name(row) for row in (*panel.baselines, *panel.levels)] == [row.label for row in rows]
+    assert [panel.name(row) for row in (*panel.baselines, *panel.noisy)] == [row.label for row in rows]
 
 
 def test_true_classes_run_down_a_confusion_matrix():

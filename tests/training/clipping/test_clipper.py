@@ -13,7 +13,9 @@ from torch.nn import functional
 from dpcalc.errors import InputError
 from dpcalc.training.clipping.clipper import Clipper
 from dpcalc.training.isolation import repeatable
+from dpcalc.training.learner import Learner
 from dpcalc.training.models import clone, initial_model, trainable
+from dpcalc.training.objectives import Classification
 
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook", "ignore:.*weight_norm. is deprecated")
 
@@ -211,7 +213,7 @@ def examples(shape, count=11):
 
 
 def build(model, x):
-    return initial_model(model, x[:3], CLASSES, hidden=(7, 5), seed=0)
+    return initial_model(model, x[:3], Classification(CLASSES), hidden=(7, 5), seed=0)
 
 
 def each_gradient(model, x, y):
@@ -249,6 +251,10 @@ def by_opacus(model, x, y, clip):
     return [parameter.summed_grad for parameter in trainable(model)]
 
 
+def clipper_of(model, *arguments):
+    return Clipper(Learner(model, Classification(CLASSES)), *arguments)
+
+
 def clipped_sum(clipper, model, x, y):
     totals = {parameter: torch.zeros_like(parameter) for parameter in trainable(model)}
     clipper.add_clipped_sum(x, y, totals, 1.0)
@@ -258,7 +264,7 @@ def clipped_sum(clipper, model, x, y):
 def ours(model, x, y, clip, device):
     model, x, y = clone(model).to(device), x.to(device), y.to(device)
     with repeatable():
-        clipper = Clipper(model, x, y, clip)
+        clipper = clipper_of(model, x, y, clip)
         return clipper.method, clipped_sum(clipper, model, x, y)
 
 
@@ -300,7 +306,7 @@ def test_a_branch_that_the_probe_never_took_is_still_right():
 
     x, y = examples(ROW)
     model = build(lambda: Custom(run, out=head(), rare=head()), x)
-    clipper = Clipper(model, x, y, 1.0)
+    clipper = clipper_of(model, x, y, 1.0)
     x[4, 0] = 60
     expected = [[part / max(1, norm(one)) for part in one] for one in each_gradient(model, x, y)]
     assert_same(clipped_sum(clipper, model, x, y), [sum(column) for column in zip(*expected, strict=True)])
@@ -310,9 +316,9 @@ def test_a_model_is_tried_only_on_real_examples_and_on_ones_that_differ():
     x, y = examples(ROW)
     x[:9] = 1
     logarithm = build(lambda: Custom(lambda m, x: m.out(x.log()), out=head()), x)
-    assert Clipper(logarithm, x.abs() / 1000, y, 1.0).method == "by_layer"
+    assert clipper_of(logarithm, x.abs() / 1000, y, 1.0).method == "by_layer"
     with pytest.raises(InputError, match="rest of the batch"):
-        Clipper(build(between(lambda: Custom(lambda _, x: x - x.mean(0))), x), x, y, 1.0)
+        clipper_of(build(between(lambda: Custom(lambda _, x: x - x.mean(0))), x), x, y, 1.0)
 
 
 @pytest.mark.parametrize("scale", [lambda x: x / x.max(), lambda x: x - x.min()])
@@ -321,7 +327,7 @@ def test_mixing_by_an_extreme_that_all_examples_share_is_refused(scale):
     x = x.sigmoid()
     x[:, 0], x[:, 1] = 0, 1
     with pytest.raises(InputError, match="rest of the batch"):
-        Clipper(build(lambda: Custom(lambda m, x: m.out(scale(x)), out=head()), x), x, y, 1.0)
+        clipper_of(build(lambda: Custom(lambda m, x: m.out(scale(x)), out=head()), x), x, y, 1.0)
 
 
 def test_a_model_may_reject_made_up_examples():
@@ -332,13 +338,13 @@ def test_a_model_may_reject_made_up_examples():
 
     x, y = examples(ROW)
     x = x.sigmoid()
-    assert Clipper(build(lambda: Custom(run, out=head()), x), x, y, 1.0).method == "by_layer"
+    assert clipper_of(build(lambda: Custom(run, out=head()), x), x, y, 1.0).method == "by_layer"
 
 
 def test_dropout_keeps_the_fast_path_and_the_bound():
     x, y = examples(ROW)
     model = build(between(nn.Dropout), x)
-    clipper = Clipper(model, x, y, 0.01)
+    clipper = clipper_of(model, x, y, 0.01)
     assert clipper.method == "by_layer"
     assert norm(clipped_sum(clipper, model, x[:1], y[:1])) == pytest.approx(0.01, rel=1e-5)
 
@@ -370,7 +376,7 @@ def test_a_batch_in_several_chunks():
 def test_per_layer_clipping_bounds_each_layer_and_adds_the_squares():
     x, y = examples(ROW)
     model = build("mlp", x)
-    clipper = Clipper(model, x, y, 0.3, "per-layer")
+    clipper = clipper_of(model, x, y, 0.3, "per-layer")
     expected = [
         sum(
             one[part] * min(1, 0.3 / (norm(one[part - part % 2 :][:2]) or 1))
@@ -387,8 +393,8 @@ def test_auto_is_the_median_norm_of_the_whole_or_of_each_layer():
     model = build(between(nn.Tanh), x)
     gradients = each_gradient(model, x, y)
     medians = [sorted(norm(one[part]) for one in gradients)[64] for part in (slice(4), slice(2), slice(2, 4))]
-    assert Clipper(model, x, y, "auto").bounds == pytest.approx(medians[:1], rel=1e-5)
-    assert Clipper(model, x, y, "auto", "per-layer").bounds == pytest.approx(medians[1:], rel=1e-5)
+    assert clipper_of(model, x, y, "auto").bounds == pytest.approx(medians[:1], rel=1e-5)
+    assert clipper_of(model, x, y, "auto", "per-layer").bounds == pytest.approx(medians[1:], rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -410,4 +416,4 @@ def test_what_mixes_or_keeps_examples_is_refused(middle, message):
     x, y = examples(SERIES)
     model = build(lambda: nn.Sequential(nn.Linear(6, 6), middle(), nn.Flatten(), head(18)), x)
     with pytest.raises(InputError, match=message):
-        Clipper(model, x, y, 1.0)
+        clipper_of(model, x, y, 1.0)

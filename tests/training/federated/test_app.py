@@ -25,9 +25,10 @@ def seen(monkeypatch):
     seen = SimpleNamespace(trainings=[], means=[])
     aggregate = strategy.StrictFedAvg.aggregate_train
 
-    def train(model, x, y, trial, streams, **how):
+    def train(learner, x, y, trial, streams, **how):
+        model = learner.model
         before = Weights(model).read()
-        steps = loop.train(model, x, y, trial, streams, **how)
+        steps = loop.train(learner, x, y, trial, streams, **how)
         seen.trainings.append(
             SimpleNamespace(trial=trial, size=len(x), steps=steps, before=before, after=Weights(model).read())
         )
@@ -133,10 +134,10 @@ def test_a_private_pca_has_the_noise_of_every_client(monkeypatch):
 
 
 def test_a_client_that_raises_is_named_and_finished_trials_are_kept(monkeypatch, tmp_path):
-    def train(model, x, y, trial, streams, **how):
+    def train(learner, x, y, trial, streams, **how):
         if trial.sigma and how["steps"].start:
             raise MemoryError("no room")
-        return loop.train(model, x, y, trial, streams, **how)
+        return loop.train(learner, x, y, trial, streams, **how)
 
     with monkeypatch.context() as patch:
         patch.setattr(client, "train", train)

@@ -8,17 +8,15 @@ import pickle
 import signal
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future
-from contextlib import suppress
-from queue import Empty, SimpleQueue
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import InputError, TrainingError
 
 Run = Callable[[Trial], TrialRecord]
 
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 # Workers take seconds to import torch, so they pay only for more work than this.
 _SECONDS_WORTH_WORKERS = 8
 _BYTES_FOR_COPIES = 4 << 30
@@ -39,7 +37,7 @@ def run_locally(run: Run, trials: Sequence[Trial], *, jobs: int | None) -> Gener
     if workers > 1:
         # This process has already shown that it can run a trial, and it has no imports to wait for.
         here = run if jobs is None else None
-        yield from _in_workers(packed, deque(reversed(waiting)), min(workers, len(waiting)), here)
+        yield from _in_workers(packed, waiting[::-1], min(workers, len(waiting)), here)
     else:
         yield from map(run, waiting)
 
@@ -66,49 +64,39 @@ def _workers(run: Run, jobs: int | None) -> tuple[int, bytes]:
 
 
 def _in_workers(
-    packed: bytes, waiting: deque[Trial], jobs: int, here: Run | None
+    packed: bytes, trials: Sequence[Trial], jobs: int, here: Run | None
 ) -> Generator[TrialRecord, None, None]:
     """With `here`, this process is one of the `jobs`."""
     # Unlike multiprocessing's workers, loky's neither fork torch's threads nor run the user's script again.
     from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor  # type: ignore[import-untyped]
 
-    workers, count = jobs - bool(here), len(waiting)
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    pool = ProcessPoolExecutor(workers, initializer=_start, initargs=(packed, os.getpid()), env=threads)
+    workers = jobs - 1 if here else jobs
+    pool = ProcessPoolExecutor(workers, initializer=_start, initargs=(packed, os.getpid()), env=ONE_THREAD)
     sent: list[Future[TrialRecord]] = []
-    answers: SimpleQueue[TrialRecord | BaseException] = SimpleQueue()
-    taking = threading.Lock()
 
-    def feed() -> None:
-        """Keep one worker busy, also while this process trains."""
-        try:
-            while True:
-                with taking:
-                    if not waiting:
-                        return
-                    sent.append(future := pool.submit(_call, waiting.popleft()))
-                answers.put(future.result())
-        except BaseException as error:
-            answers.put(error)
+    def in_worker(trial: Trial) -> TrialRecord:
+        future: Future[TrialRecord] = pool.submit(_call, trial)
+        sent.append(future)
+        return future.result()
 
-    def arrived() -> Iterator[TrialRecord]:
-        with suppress(Empty):
-            while True:
-                if isinstance(answer := answers.get_nowait(), TrialRecord):
-                    yield answer
-
+    # loky would queue trials ahead. Behind a thread for each worker, this process can still take them back.
+    feeders = ThreadPoolExecutor(workers)
+    taken: set[Future[TrialRecord]] = set()
     try:
-        for _ in range(workers):
-            threading.Thread(target=feed, daemon=True).start()
-        for _ in range(count):
-            with taking:
-                own = waiting.popleft() if here and waiting and answers.empty() else None
-            answer = here(own) if here and own else answers.get()
-            if isinstance(answer, BaseException):
-                raise answer
-            yield answer
+        for future, trial in [(feeders.submit(in_worker, trial), trial) for trial in trials]:
+            if not (here and future.cancel()):
+                taken.add(future)
+                continue
+            yield here(trial)
+            for done in wait(taken, timeout=0).done:
+                taken.remove(done)
+                yield done.result()
+        for done in as_completed(taken):
+            taken.remove(done)
+            yield done.result()
     except (Exception, KeyboardInterrupt) as error:
-        yield from arrived()  # What finished in the meantime is kept.
+        # What finished in the meantime is kept.
+        yield from (done.result() for done in wait(taken, timeout=0).done if not done.exception())
         if not isinstance(error, BrokenProcessPool):
             raise
         raise TrainingError(
@@ -116,9 +104,8 @@ def _in_workers(
             "that finished are kept."
         ) from error
     finally:
-        with taking:
-            waiting.clear()
-        # loky prints a traceback if it is killed with work that it has not queued, so it never has a backlog.
+        feeders.shutdown(wait=False, cancel_futures=True)
+        # loky prints a traceback if it is killed with work that it has not queued.
         while not all(future.running() or future.done() for future in sent):
             time.sleep(0.01)
         pool.shutdown(kill_workers=True)

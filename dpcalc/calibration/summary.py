@@ -1,84 +1,82 @@
 """From a sweep's records to its result, with what a reader must know about it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from dpcalc import rounding
-from dpcalc.api import notes
-from dpcalc.api.calibrate import federated_summary, miniature
-from dpcalc.api.calibrate.own_sigmas import OwnSigmas
-from dpcalc.api.calibrate.privacy import composed
-from dpcalc.calibration import selection
-from dpcalc.calibration.levels import Sweep
+from dpcalc.calibration import federated_summary, lengths, selection
+from dpcalc.calibration.accounting import Exposure, epsilon_of
+from dpcalc.calibration.jobs import Sweep
+from dpcalc.calibration.own_sigmas import Picks
 from dpcalc.calibration.results import Calibration, Choice, Row
 from dpcalc.calibration.rows import correlations, row_of, stability
 from dpcalc.calibration.settings import Settings
-from dpcalc.calibration.trials import Trial, TrialRecord
-
-if TYPE_CHECKING:
-    from dpcalc.training.task import Task
+from dpcalc.calibration.subject import Subject
+from dpcalc.calibration.trials import Records
 
 
 def summarise(
-    settings: Settings,
-    task: "Task",
-    sweep: Sweep,
-    records: Mapping[Trial, TrialRecord],
-    own: OwnSigmas | None = None,
+    settings: Settings, subject: Subject, sweeps: Sequence[Sweep], records: Records, picks: Picks
 ) -> Calibration:
-    """`own` is given where each client chose its own sigma."""
-    rows = tuple(row_of(level, sweep.seeds, records) for level in sweep.levels)
+    """The first of the `sweeps` gives the rows. Any others are the clients' own, which led to `picks`."""
+    sweep = sweeps[0]
+    rows = tuple(row_of(candidate, sweep.seeds, records) for candidate in sweep.candidates)
     choices = (
         (selection.among_own_choices(rows, settings.rule, settings.epsilon),)
-        if own
+        if picks
         else selection.choices(
-            rows, epsilon=settings.epsilon, max_drop=settings.max_drop, guessing=task.guessing_accuracy
+            rows, epsilon=settings.epsilon, max_drop=settings.max_drop, trivial_score=subject.trivial_score
         )
     )
     recommended = next(choice for choice in choices if choice.rule == settings.rule)
-    tried = (*sweep.levels, *(own.tried if own else ()))
-    private = [level.tried for level in tried if level.epsilons]
-    trials_epsilon = composed(private, settings.seeds) if private else None
-    data = task.data
-    federation = federated_summary.facts(settings, sweep, records, own)
-    whole = federation if federation and federation.level == "client" else None
-    protected = (whole.clients, "client") if whole else (settings.target_size or len(data.train), "record")
+    delta, train_size = sweep.candidates[0].planned.delta, sum(subject.holders.values())
+    trials_epsilon = _composed(sweeps, delta)
+    whole_client = settings.federation is not None and settings.federation.level == "client"
     return Calibration(
         recommended=recommended,
-        delta=sweep.delta,
+        delta=delta,
         rows=rows,
         choices=choices,
         stability=stability(rows),
         correlation=correlations(rows),
         target_epsilon=settings.epsilon,
-        federation=federation,
-        sampling="none" if whole else "poisson",
-        adjacency="zero-out" if whole else "add-remove",
+        federation=federated_summary.facts(settings, subject, sweep, records, picks),
+        sampling="none" if whole_client else "poisson",
+        adjacency="zero-out" if whole_client else "add-remove",
         trials_epsilon=trials_epsilon,
-        model=task.model_name,
-        parameters=task.parameters,
-        device=str(task.device),
+        model=subject.model,
+        parameters=subject.parameters,
+        device=subject.device,
         seeds=settings.seeds,
-        classes=data.classes,
-        train_size=len(data.train),
-        val_size=len(data.val),
-        test_size=len(data.test),
-        unit="all of one client's data" if whole else data.unit,
-        feature_image=task.feature_grid,
+        classes=subject.classes,
+        train_size=train_size,
+        val_size=subject.val_size,
+        test_size=subject.test_size,
+        unit="all of one client's data" if whole_client else subject.unit,
+        feature_image=subject.feature_image,
         notes=(
-            *data.notes,
-            *data.quoting_notes,
-            *task.notes,
+            *subject.notes,
             *sweep.notes,
             *_remarks(settings),
-            *miniature.remarks(sweep, len(data.train)),
-            *federated_summary.remarks(settings, sweep, recommended, data.examples_per_row),
+            *lengths.remarks(sweep, train_size),
+            *federated_summary.remarks(settings, subject, sweep, recommended),
             _not_private(trials_epsilon),
-            *_warnings(settings, rows, recommended, task.guessing_accuracy),
-            *(notes.on_delta(sweep.delta, *protected) if private else ()),
+            *_warnings(settings, rows, recommended, subject.trivial_score),
         ),
     )
+
+
+def _composed(sweeps: Sequence[Sweep], delta: float) -> float | None:
+    """The epsilon of all the private trials together, for the worst holder."""
+    by_holder: dict[int, list[Exposure]] = defaultdict(list)
+    for job in (candidate.tried for sweep in sweeps for candidate in sweep.candidates):
+        if job.trial.mechanism == "dp-sgd":
+            for holder in job.holders:
+                by_holder[holder].append(job.exposure(holder))
+    seeds = len(sweeps[0].seeds)
+    spent = (epsilon_of(tuple(each), delta, repeat=seeds, rough=True) for each in by_holder.values())
+    return max(spent, default=None)
 
 
 def _remarks(settings: Settings) -> Iterator[str]:
@@ -110,18 +108,18 @@ def _not_private(trials_epsilon: float | None) -> str:
     )
 
 
-def _warnings(settings: Settings, rows: Sequence[Row], recommended: Choice, guessing: float) -> Iterator[str]:
+def _warnings(
+    settings: Settings, rows: Sequence[Row], recommended: Choice, trivial_score: float
+) -> Iterator[str]:
     if diverged := [row.label for row in rows if row.diverged]:
         yield f"Warning: {len(diverged)} of {len(rows)} rows diverged. Lower `lr`, or the noise."
     learned = [row.val_accuracy or 0 for row in rows if not row.sigma and not row.diverged]
-    if learned and max(learned) <= guessing + min(0.02, (1 - guessing) / 10):
+    if learned and max(learned) <= trivial_score + min(0.02, (1 - trivial_score) / 10):
         length = "rounds" if settings.federation else "epochs"
         yield (
             "Warning: the baseline does no better than always naming the commonest class, so the levels say "
             f"little. Raise `{length}`, or try another `lr` or `model`."
         )
-    if recommended.epsilon is not None:
-        yield from notes.on_epsilon(recommended.epsilon)
     spent = math.inf if recommended.epsilon is None else recommended.epsilon
     if settings.epsilon and recommended.row is not None and spent > settings.epsilon:
         yield f"Warning: the level that `select` {settings.rule} picks does not meet `epsilon`."

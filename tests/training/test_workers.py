@@ -7,7 +7,7 @@ import pytest
 
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import InputError, TrainingError
-from dpcalc.training import jobs
+from dpcalc.training import workers
 
 TRIALS = [Trial(steps=steps, batch_size=1, lr=1) for steps in (1, 2, 3, 4)]
 
@@ -15,7 +15,7 @@ TRIALS = [Trial(steps=steps, batch_size=1, lr=1) for steps in (1, 2, 3, 4)]
 def processes(count, lock=None):
     """The processes that the trials ran in."""
     records = list(
-        jobs.run_locally(
+        workers.run_locally(
             lambda t: TrialRecord(trial=t, steps_taken=os.getpid(), clip=lock and 1), TRIALS, jobs=count
         )
     )
@@ -28,18 +28,18 @@ def test_a_short_sweep_starts_no_worker():
 
 
 def test_workers_are_gone_afterwards():
-    workers = processes(2)
-    assert os.getpid() not in workers
-    assert not any(map(psutil.pid_exists, workers))
+    used = processes(2)
+    assert os.getpid() not in used
+    assert not any(map(psutil.pid_exists, used))
 
 
 def test_a_worker_that_dies_is_an_error():
     with pytest.raises(TrainingError, match="worker process died"):
-        list(jobs.run_locally(lambda _: os._exit(1), TRIALS, jobs=2))
+        list(workers.run_locally(lambda _: os._exit(1), TRIALS, jobs=2))
 
 
 def test_what_cannot_be_sent_runs_here_unless_jobs_were_asked_for(monkeypatch):
-    monkeypatch.setattr(jobs, "_SECONDS_WORTH_WORKERS", 0)
+    monkeypatch.setattr(workers, "_SECONDS_WORTH_WORKERS", 0)
     assert processes(None, threading.Lock()) == {os.getpid()}
     with pytest.raises(InputError, match="Set `jobs` to 1"):
         processes(2, threading.Lock())
@@ -47,7 +47,7 @@ def test_what_cannot_be_sent_runs_here_unless_jobs_were_asked_for(monkeypatch):
 
 @pytest.fixture
 def long_sweep(monkeypatch):
-    monkeypatch.setattr(jobs, "_SECONDS_WORTH_WORKERS", 0)
+    monkeypatch.setattr(workers, "_SECONDS_WORTH_WORKERS", 0)
     monkeypatch.setattr("joblib.cpu_count", lambda: 2)
 
 
@@ -68,7 +68,7 @@ def test_a_long_sweep_trains_here_too_and_keeps_a_workers_trial_after_a_failure(
 
     kept = []
     with pytest.raises(TrainingError, match="failed here"):
-        kept.extend(record.steps_taken for record in jobs.run_locally(run, trials, jobs=None))
+        kept.extend(record.steps_taken for record in workers.run_locally(run, trials, jobs=None))
     (worker,) = set(kept) - {parent}
     assert not psutil.pid_exists(worker)
 

@@ -1,0 +1,139 @@
+"""The batch and the length of the planned job, and of the trial that stands for it.
+
+A job that is merely cut short has neither learnt as much nor gathered as much noise, so it favours large
+steps. A miniature keeps the job's steps and its ratio of sigma to batch size, and shrinks both (Sander, Stock
+and Sablayrolles, "TAN Without a Burn").
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+from dpcalc.calibration import accounting
+from dpcalc.calibration.federation_settings import FederationSettings
+from dpcalc.calibration.jobs import Job, Sweep
+from dpcalc.calibration.settings import Settings
+from dpcalc.calibration.trials import Rounds, Trial
+from dpcalc.errors import InputError
+
+# Below these, a miniature's batches have too much noise of their own, and a step hardly gets cheaper.
+_LEAST_SHARE = Fraction(1, 10)
+_LEAST_BATCH = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Jobs:
+    tried: Job
+    planned: Job
+
+    def changed(self, **settings: Any) -> "Jobs":
+        return Jobs(tried=self.tried.changed(**settings), planned=self.planned.changed(**settings))
+
+
+def jobs_by_batch(settings: Settings, sizes: tuple[int, ...]) -> list[Jobs]:
+    """For each batch size, without noise or a learning rate yet. `sizes` has each holder's examples."""
+    total, federation = sum(sizes), settings.federation
+    # `target_size` is shared out as the data is, rounded down.
+    planned_sizes = tuple(max(size * (settings.target_size or total) // total, 1) for size in sizes)
+    protected = len(sizes) if federation and federation.level == "client" else sum(planned_sizes)
+    delta = settings.delta or accounting.default_delta(protected)
+    found = []
+    for batch_size in settings.batch_size or (_default_batch(sizes, max(planned_sizes)),):
+        recipe = {
+            name: getattr(settings, name) for name in ("seed", "optimizer", "momentum", "lr_decay", "pca")
+        }
+        tried = Job(trial=Trial(steps=0, batch_size=batch_size, lr=0, **recipe), sizes=sizes, delta=delta)
+        planned = replace(tried, sizes=planned_sizes)
+        if federation:
+            planned = _in_rounds(planned, federation, federation.target_rounds or federation.rounds)
+            found.append(Jobs(tried=_in_rounds(tried, federation, federation.rounds), planned=planned))
+        else:
+            found.append(_in_steps(tried, planned, settings))
+    return found
+
+
+def remarks(sweep: Sweep, size: int) -> Iterator[str]:
+    """How the trials, on `size` examples, differ from the planned job."""
+    central = [(each.trial, each.planned.trial.steps) for each in sweep.candidates if not each.trial.rounds]
+    if shrunk := sorted({(trial.drawn_batch, trial.batch_size) for trial, _ in central if trial.drawn_batch}):
+        batches = ", ".join(f"{drawn:,} for {whole:,}" for drawn, whole in shrunk)
+        yield (
+            f"The trials are miniatures of that job, with a smaller batch ({batches}) and the same noise on "
+            "the mean gradient. So they are far less private than it is, and the baseline may fall short."
+        )
+    if cut := [(trial, steps) for trial, steps in central if trial.steps < steps]:
+        needed = max(_epochs_for(steps, trial.batch_size, size) for trial, steps in cut)
+        trial, steps = cut[0]
+        yield (
+            f"Warning: a trial takes only {trial.steps:,} of the job's {steps:,} steps, which misjudges its "
+            f"accuracy and favours a high `lr` and `clip`. With `epochs` {needed} it takes all."
+        )
+
+
+def _default_batch(sizes: tuple[int, ...], most: int) -> int:
+    """Near the root of the size, as Abadi et al. advise."""
+    mean = sum(sizes) // len(sizes)
+    # A round averages several clients' batches, so each can be smaller, which leaves more steps.
+    least = 64 if len(sizes) == 1 else 32
+    return min(max(least, 1 << round(math.log2(mean) / 2)), mean, most)
+
+
+def _in_steps(tried: Job, planned: Job, settings: Settings) -> Jobs:
+    (size,), (planned_size,), batch_size = tried.sizes, planned.sizes, tried.trial.batch_size
+    for limit, what in ((size, "training examples"), (planned_size, "of `target_size`")):
+        if batch_size > limit:
+            raise InputError(f"`batch_size` {batch_size:,} is above the {limit:,} {what}. Lower it.")
+    usual = min(max(40_000 // size, 5), 30)  # Small data needs more passes for as many steps.
+    epochs = settings.epochs or max(Fraction(usual), (settings.target_epochs or 0) * _LEAST_SHARE)
+    afforded = accounting.steps_of(size, batch_size, epochs=epochs, steps=settings.steps)
+    if settings.target_epochs:
+        steps = accounting.steps_of(planned_size, batch_size, epochs=settings.target_epochs, steps=None)
+    else:
+        steps = accounting.steps_of(planned_size, batch_size, epochs=epochs, steps=settings.steps)
+    tried = tried.of_length(afforded)
+    return Jobs(tried=tried if settings.steps else _miniature(tried, steps), planned=planned.of_length(steps))
+
+
+def _miniature(short: Job, steps: int) -> Job:
+    """As many of the `steps` as can be imitated with the examples that `short` draws."""
+    afforded, batch_size = short.trial.steps, short.trial.batch_size
+    share = min(max(Fraction(afforded, steps), _least_share(batch_size)), Fraction(1))
+    drawn = math.ceil(batch_size * share)
+    return short.changed(
+        steps=min(math.ceil(afforded / share), steps), drawn_batch=drawn if drawn < batch_size else None
+    )
+
+
+def _epochs_for(steps: int, batch_size: int, size: int) -> int:
+    """The fewest with which a miniature takes all the `steps`. Epochs round up to whole steps."""
+    return (math.ceil(steps * _least_share(batch_size)) - 1) * batch_size // size + 1
+
+
+def _least_share(batch_size: int) -> Fraction:
+    return min(max(_LEAST_SHARE, Fraction(_LEAST_BATCH, batch_size)), Fraction(1))
+
+
+def _in_rounds(job: Job, settings: FederationSettings, count: int) -> Job:
+    clients, batch_size = len(job.sizes), job.trial.batch_size
+    if batch_size > max(job.sizes):
+        raise InputError(
+            f"`batch_size` {batch_size:,} is above the {max(job.sizes):,} training examples of the largest "
+            "client. Lower it, or use fewer `clients`."
+        )
+    rounds = Rounds(
+        count=count,
+        clients=clients,
+        per_round=accounting.per_round(settings, job.sizes, batch_size, count),
+        local_epochs=str(settings.local_epochs),
+        level=settings.level,
+        stop_at_accuracy=settings.stop_at_accuracy,
+    )
+    if not rounds.turns(clients - 1):
+        raise InputError(
+            f"With {rounds.per_round:,} of {clients:,} clients in a round, some would never train. "
+            f"Raise `fraction`, or give {math.ceil(clients / rounds.per_round):,} `rounds` or more."
+        )
+    partition = f"{settings.partition}, {clients} clients, seed {job.trial.seed}"
+    return job.changed(rounds=rounds, partition=partition).of_length(count)

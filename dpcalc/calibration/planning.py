@@ -1,0 +1,141 @@
+"""From the settings and the sizes of the data to the rows that a sweep will have."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import product
+from typing import Protocol
+
+from dpcalc import rounding
+from dpcalc.calibration.federation_settings import ROUNDS
+from dpcalc.calibration.jobs import Candidate, Job, Sweep
+from dpcalc.calibration.lengths import Jobs
+from dpcalc.calibration.settings import Settings
+from dpcalc.errors import InputError, UnreachableError
+
+_PRIVATE_SIGMAS = (0.7, 1.0, 1.5, 2.5, 4.0, 8.0, 16.0)
+_OTHER_SIGMAS = (0.05, 0.1, 0.2, 0.4, 0.7, 1.0)
+_AROUND_SOLVED = (0.7, 1.0, 1.4, 2.0)
+_MOST_STEPS_UNTIL_SPENT = 1_000_000
+_MOST_TRIALS = 10_000
+
+
+class Solver(Protocol):
+    """Finds where a job's worst holder just meets a budget."""
+
+    def least_sigma(self, job: Job, epsilon: float) -> float: ...
+
+    def longest(self, job: Job, epsilon: float) -> int: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Planner:
+    settings: Settings
+    solver: Solver
+
+    def sweep(self, by_batch: Sequence[Jobs], copies: int = 1) -> Sweep:
+        """Each combination of the settings' lists with the jobs. `copies` such sweeps will run."""
+        settings = self.settings
+        lists = (by_batch, settings.lr, settings.clip, settings.mechanism, settings.sigmas or _PRIVATE_SIGMAS)
+        count = copies * settings.seeds * math.prod(len(values) or 1 for values in lists)
+        if count > _MOST_TRIALS:
+            sources = "The lists, the `clients` and `seeds`" if copies > 1 else "The lists and `seeds`"
+            raise InputError(f"{sources} make {count:,} trials; the limit is {_MOST_TRIALS:,}. Shorten one.")
+        candidates: list[Candidate] = []
+        notes: list[str] = []
+        for jobs in by_batch:
+            private = list(self._private_jobs(jobs, notes)) if "dp-sgd" in settings.mechanism else []
+            for lr in settings.lr or (self._default_lr,):
+                if noisy := list(self._noisy(jobs, private, lr)):
+                    candidates += [self._baseline(max(noisy, key=lambda each: each.trial.steps)), *noisy]
+        if not candidates:
+            raise UnreachableError(
+                f"At every sigma, one {self._unit} spends more than `epsilon`. Raise `sigmas` or the budget."
+            )
+        return Sweep(candidates=tuple(candidates), seeds=settings.each_seed, notes=tuple(notes))
+
+    @property
+    def _default_lr(self) -> float:
+        # Momentum multiplies a steady step by 1 / (1 - momentum).
+        return (
+            0.005 if self.settings.optimizer == "adam" else float(f"{0.4 * (1 - self.settings.momentum):.3g}")
+        )
+
+    @property
+    def _unit(self) -> str:
+        return "round" if self.settings.federation else "step"
+
+    def _private_jobs(self, jobs: Jobs, notes: list[str]) -> Iterator[Jobs]:
+        """The jobs under dp-sgd, at each of its sigmas."""
+        settings = self.settings
+        pca_sigma = settings.pca_sigma if settings.pca else 0.0
+        jobs = jobs.changed(mechanism="dp-sgd", clipping=settings.clipping, pca_sigma=pca_sigma)
+        most = int(ROUNDS.most) if settings.federation else _MOST_STEPS_UNTIL_SPENT
+        for sigma in sorted(set(self._private_sigmas(jobs.planned)) - {0}):
+            noisy = jobs.changed(sigma=sigma)
+            if not (settings.until_spent and settings.epsilon):
+                yield noisy
+            elif (length := self.solver.longest(noisy.planned, settings.epsilon)) > most:
+                raise InputError(
+                    f"At sigma {rounding.exact(sigma)} the budget lasts {length:,} {self._unit}s, and "
+                    f"`until_spent` takes at most {most:,}. Lower `sigmas` or `epsilon`."
+                )
+            elif length:
+                job = noisy.planned.of_length(length)
+                yield Jobs(tried=job, planned=job)
+            else:
+                notes.append(
+                    f"Sigma {rounding.exact(sigma)} at batch {noisy.tried.trial.batch_size} is left out: "
+                    f"one {self._unit} spends more than the budget."
+                )
+
+    def _private_sigmas(self, planned: Job) -> Sequence[float]:
+        settings = self.settings
+        if settings.epsilon is None or (settings.until_spent and settings.sigmas):
+            return settings.sigmas or _PRIVATE_SIGMAS
+        solved = self.solver.least_sigma(planned, settings.epsilon)
+        if settings.until_spent:
+            return [max(float(rounding.up(solved * factor, 3)), 0.05) for factor in _AROUND_SOLVED]
+        return [*(settings.sigmas or _PRIVATE_SIGMAS), solved]
+
+    def _noisy(self, jobs: Jobs, private: Sequence[Jobs], lr: float) -> Iterator[Candidate]:
+        settings = self.settings
+        for mechanism in settings.mechanism:
+            if mechanism == "dp-sgd":
+                for clip, each in product(settings.clip, private):
+                    yield self._candidate(each.changed(lr=lr, clip=clip))
+                continue
+            layers = settings.noise_layers if mechanism == "hidden" else None
+            for sigma in sorted(set(settings.sigmas or _OTHER_SIGMAS) - {0}):
+                yield self._candidate(
+                    jobs.changed(lr=lr, mechanism=mechanism, sigma=sigma, noise_layers=layers)
+                )
+
+    def _baseline(self, longest: Candidate) -> Candidate:
+        tried, planned = (
+            replace(job, trial=job.trial.baseline()) for job in (longest.tried, longest.planned)
+        )
+        return self._candidate(Jobs(tried=tried, planned=planned))
+
+    def _candidate(self, jobs: Jobs) -> Candidate:
+        """Its series is named for the mechanism, and for those of its settings that the sweep varies."""
+        trial = jobs.tried.trial
+        words: list[str] = ["baseline" if trial.mechanism == "none" else trial.mechanism]
+        for name, word in (("clip", "clip"), ("lr", "lr"), ("batch_size", "batch")):
+            if len(getattr(self.settings, name)) > 1 and (value := getattr(trial, name)) is not None:
+                words.append(f"{word} {value if isinstance(value, str) else rounding.exact(value)}")
+        tried = jobs.tried.changed(decay_steps=self._decay_steps(jobs))
+        return Candidate(series=", ".join(words), tried=tried, planned=jobs.planned)
+
+    def _decay_steps(self, jobs: Jobs) -> int:
+        trial, epochs = jobs.tried.trial, self.settings.decay_epochs
+        if self.settings.lr_decay == 1:
+            return 0
+        if epochs is None:
+            return trial.steps
+        if trial.rounds:
+            return math.ceil(
+                epochs * trial.steps / (trial.rounds.count * Fraction(trial.rounds.local_epochs))
+            )
+        return math.ceil(epochs * jobs.planned.sizes[0] / trial.batch_size)

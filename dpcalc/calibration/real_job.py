@@ -1,0 +1,122 @@
+"""The recommended job, as the command that accounts for it and as a plan."""
+
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from dpcalc import rounding
+from dpcalc.calibration.accounting import epsilon_of
+from dpcalc.calibration.jobs import Job, Sweep
+from dpcalc.calibration.results import Calibration
+from dpcalc.calibration.settings import Settings
+
+Options = dict[str, object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanFile:
+    """A job for `dpcalc check`, in the keys of a plan."""
+
+    stages: list[Options]
+    budget: Options
+    remark: str
+
+
+def with_real_job(
+    result: Calibration, settings: Settings, sweep: Sweep, examples_per_row: int
+) -> tuple[Calibration, PlanFile | None]:
+    """The result with its `command`, and the plan file of a recommendation with a guarantee."""
+    choice, path = result.recommended, settings.write_plan
+    if choice.row is None or choice.epsilon is None or choice.epsilon == math.inf:
+        why = "no level is recommended" if choice.row is None else "the recommended level has no guarantee"
+        notes = [f"Warning: nothing was written to {path}, since {why}."] if path else []
+        return replace(result, notes=(*result.notes, *notes)), None
+    candidate = sweep.candidates[choice.row]
+    job, options = candidate.planned, _options(candidate.planned, candidate.worst)
+    group = examples_per_row if _has_whole_rows(job, settings) else 1
+    # The user's budget stands even where the pick breaks it, so that the gate says so.
+    budget: Options = {
+        "epsilon": settings.epsilon or float(rounding.up(choice.epsilon, 3)),
+        "delta": job.delta,
+    }
+    plan = PlanFile(stages=_stages(job, options), budget=budget, remark=_remark(job, result.unit, group))
+    result = replace(result, command="dpcalc check privacy.toml" if job.trial.pca else _command(job, options))
+    return _with_row(result, job, group) if group > 1 else result, plan
+
+
+def _options(job: Job, worst: int) -> Options:
+    """The training, in the words of a command and of a plan's stage."""
+    trial, rounds = job.trial, job.trial.rounds
+    if rounds is None:
+        size = {"dataset_size": job.sizes[0], "batch_size": trial.batch_size}
+        return {**size, "sigma": trial.sigma, "steps": trial.steps}
+    if rounds.level == "client":
+        counts = {"clients": rounds.clients, "clients_per_round": rounds.per_round}
+        return {"level": "client", **counts, "weights": "equal", "rounds": rounds.count, "sigma": trial.sigma}
+    # Those give all clients the same rounds, so they get the clients that train as often as the worst.
+    alike = [client for client in job.holders if rounds.turns(client) == rounds.turns(worst)]
+    sizes, sigmas = [job.sizes[each] for each in alike], [job.exposures[each].sigma for each in alike]
+    return {
+        "client_sizes": sizes,
+        "batch_size": min(trial.batch_size, max(sizes)),
+        "sigma": sigmas if len(set(sigmas)) > 1 else sigmas[0],
+        "rounds": rounds.turns(worst),
+        "local_epochs": Fraction(rounds.local_epochs),
+    }
+
+
+def _has_whole_rows(job: Job, settings: Settings) -> bool:
+    """Whether all windows of a row are at one holder. At client level a row needs no group."""
+    federation = settings.federation
+    if federation is None:
+        return True
+    return federation.level == "record" and (federation.partition.kind == "column" or len(job.sizes) == 1)
+
+
+def _with_row(result: Calibration, job: Job, group: int) -> Calibration:
+    spent = [epsilon_of((exposure,), job.delta, group_size=group) for exposure in job.exposures]
+    note = (
+        f"For one row, the recommended job has epsilon {rounding.up(max(spent), 4)}. "
+        f"A plan counts that with 'group_size = {group}' under [budget]."
+    )
+    options = {**_options(job, spent.index(max(spent))), "group_size": group}
+    command = None if job.trial.pca else _command(job, options)
+    return replace(result, row_command=command, notes=(*result.notes, note))
+
+
+def _command(job: Job, options: Options) -> str:
+    flags = (f"--{name.replace('_', '-')} {_word(value)}" for name, value in options.items())
+    command = "federated" if job.trial.rounds else "epsilon"
+    return f"dpcalc {command} {' '.join(flags)} --delta {_word(job.delta)}"
+
+
+def _stages(job: Job, options: Options) -> list[Options]:
+    training = {
+        "name": "training",
+        "mechanism": "federated" if job.trial.rounds else None,
+        "sampling": None if options.get("level") == "client" else "poisson",
+        **options,
+    }
+    pca = {"name": "pca", "mechanism": "gaussian", "sigma": job.trial.pca_sigma}
+    return [pca, training] if job.trial.pca else [training]
+
+
+def _remark(job: Job, unit: str, group: int) -> str:
+    lines = [f"The job that 'dpcalc calibrate' recommended. Epsilon protects {unit}."]
+    if (rounds := job.trial.rounds) and rounds.counts_on_turns:
+        lines += [
+            f"{rounds.clients:,} clients take turns over {rounds.count:,} rounds. This lists the "
+            "worst one, and those that train as often.",
+            "'rounds' counts their own turns, so it holds only if the server enforces that number.",
+        ]
+    if group > 1:
+        lines.append(
+            f"For one row's epsilon, add 'group_size = {group}' under [budget], and raise the budget."
+        )
+    return "\n".join(lines)
+
+
+def _word(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_word, value))
+    return rounding.exact(value) if isinstance(value, float) else str(value)

@@ -1,0 +1,33 @@
+"""What a sweep knows of the data and the model, as plain values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dpcalc.calibration.results import Grid
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """A field that `Calibration` also has is described there."""
+
+    model: str
+    parameters: int
+    device: str
+    classes: tuple[str, ...]
+    rare_classes: tuple[str, ...]
+    """Those whose names could point to a person."""
+    holders: Mapping[str, int]
+    """The training examples of each client by its name, or of the one place that has them all."""
+    val_size: int
+    test_size: int
+    unit: str
+    examples_per_row: int
+    """The most training examples that one row of the source is in."""
+    trivial_score: float
+    """On the validation data, that of a model which ignores its inputs."""
+    feature_image: Grid | None
+    fingerprints: Mapping[int, str]
+    """For each seed, a digest of everything outside a `Trial` that its record depends on."""
+    notes: tuple[str, ...]
+    quoting_notes: tuple[str, ...]
+    """Those of the `notes` that quote a value of the data. They are shown, and never saved."""

@@ -1,0 +1,51 @@
+"""A model together with what it is trained for."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from dpcalc.training.models import clone, evaluating
+from dpcalc.training.objectives import Answers, Objective
+from dpcalc.training.sampling import spaced
+
+_SCORED_AT_ONCE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    model: nn.Module
+    objective: Objective
+
+    @cached_property
+    def layers(self) -> dict[nn.Module, dict[str, nn.Parameter]]:
+        """Each layer that has weights of its own that train, and those weights by name."""
+        found: dict[nn.Module, dict[str, nn.Parameter]] = {}
+        for layer in self.model.modules():
+            for name, parameter in layer.named_parameters(recurse=False):
+                if parameter.requires_grad:
+                    found.setdefault(layer, {})[name] = parameter
+        return found
+
+    def copy(self) -> "Learner":
+        return replace(self, model=clone(self.model))
+
+    def losses(self, x: Tensor, y: Tensor) -> Tensor:
+        """One for each label. Any further examples are padding."""
+        return self.objective.losses(self.model(x)[: len(y)], y)
+
+    def answers(self, x: Tensor, y: Tensor, most: int | None = None) -> Answers:
+        """On the examples, or on `most` of them at even steps, in evaluation mode."""
+        chosen = spaced(len(x), most or len(x)).to(x.device)
+        losses, predictions = [], []
+        with evaluating(self.model):
+            for part in torch.split(chosen, _SCORED_AT_ONCE):
+                outputs = self.model(x.index_select(0, part)).double()
+                losses.append(self.objective.losses(outputs, y[part]))
+                predictions.append(self.objective.predictions(outputs))
+        return Answers(
+            losses=torch.cat(losses).cpu().numpy(),
+            predictions=torch.cat(predictions).cpu().numpy(),
+            labels=y[chosen].cpu().numpy(),
+        )

@@ -1,0 +1,26 @@
+"""The private parts of torch that earn their speed. Where one is missing, its caller takes a slower way."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_onednn_linear: Any = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+
+
+def has_onednn_linear() -> bool:
+    return _onednn_linear is not None
+
+
+def onednn_linear(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+    result: Tensor = _onednn_linear(left, right, bias, "none", [], "")
+    return result
+
+
+def may_have_amx() -> bool:
+    """Whether the processor may have the tiles with which oneDNN rounds to bfloat16."""
+    return bool(getattr(torch.cpu, "_is_amx_tile_supported", lambda: True)())
+
+
+def may_be_view(tensor: Tensor) -> bool:
+    return getattr(tensor, "_base", tensor) is not None
