@@ -44,6 +44,7 @@ nav:
       - Attack risk: gdp.md
       - Stages: stages.md
       - Live accountant: accountant.md
+      - Opacus: opacus.md
       - Federations: federation.md
   - Budgets:
       - Plan files: plans.md

@@ -10,6 +10,7 @@ from opacus.accountants import PRVAccountant
 from opacus.data_loader import DPDataLoader
 from opacus.schedulers import ExponentialNoise
 from opacus.utils.batch_memory_manager import BatchMemoryManager
+from opacus.utils.uniform_sampler import UniformWithReplacementSampler
 from torch.utils.data import DataLoader, TensorDataset
 
 import dpcalc
@@ -120,3 +121,20 @@ def test_a_training_ends_inside_its_target_where_opacus_counts_a_step_too_few():
         epoch(*private)
     assert len(engine.accountant) == 225
     assert target - 0.01 <= engine.get_epsilon(1e-5) <= target
+
+
+@pytest.mark.parametrize(("target", "sigma"), [(1000, 0.0884), (2000, 0.0628), (1e6, 0.05)])
+def test_the_search_for_a_large_target_ends(target, sigma):
+    engine = PrivacyEngine(accountant="dpcalc")
+    private = engine.make_private_with_epsilon(**parts(), target_epsilon=target, target_delta=1e-5, epochs=5)
+    assert private[1].noise_multiplier == pytest.approx(sigma, abs=1e-4)
+
+
+def test_the_noise_fits_the_rate_and_the_steps_of_ones_own_sampler():
+    engine, given = PrivacyEngine(accountant="dpcalc"), parts()
+    sampler = UniformWithReplacementSampler(num_samples=200, sample_rate=0.1, steps=100)
+    given["data_loader"] = DataLoader(given["data_loader"].dataset, batch_sampler=sampler)
+    target = {"target_epsilon": 3, "target_delta": 1e-5, "epochs": 1}
+    epoch(*engine.make_private_with_epsilon(**given, **target, poisson_sampling=False))
+    assert engine.accountant.history[0][1:] == (0.1, 100)
+    assert 2.99 <= engine.get_epsilon(1e-5) <= 3

@@ -1,0 +1,1 @@
+"""Adapters that put dpcalc inside other libraries' training loops."""

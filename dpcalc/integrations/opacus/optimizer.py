@@ -1,0 +1,187 @@
+"""Follows an Opacus optimiser as it clips and adds noise, to learn what each update really is."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from opacus.optimizers import AdaClipDPOptimizer, DPOptimizer, DPOptimizerFastGradientClipping
+from opacus.optimizers.ddp_perlayeroptimizer import DistributedPerLayerOptimizer
+
+from dpcalc.errors import InputError
+from dpcalc.integrations.opacus.batches import use_batch
+from dpcalc.integrations.opacus.sampler import Draws, discard_sum
+from dpcalc.integrations.opacus.streams import Streams
+
+_MECHANISM = ("pre_step", "clip_and_accumulate", "accumulate", "add_noise", "scale_grad")
+_FLOAT32_ROUNDING = 2**-22
+_ADAPTIVE = (
+    "Opacus's adaptive clipping divides its noisy count by the batch's true size, which no noise hides, so "
+    "no epsilon is proven for it. Use a fixed clip norm, or a schedule from opacus.schedulers."
+)
+
+
+class OptimizerWatch:
+    """Calls `record` for each update, or raises before the update has its noise.
+
+    It wraps the optimiser's methods. The step hook comes too late, misses skipped steps and can be replaced.
+    """
+
+    def __init__(
+        self,
+        optimizer: Any,
+        module: Any,
+        *,
+        samplers: list[Draws],
+        streams: Streams | None,
+        record: Callable[..., None],
+    ) -> None:
+        self._optimizer, self._module = optimizer, module
+        self._samplers, self._streams, self._record = samplers, streams, record
+        self._is_ghost = isinstance(optimizer, DPOptimizerFastGradientClipping)
+        self._is_distributed = is_distributed(optimizer)
+        self._records: int | None = None
+        """How many clipped gradients the sum holds, or None if there is no sum."""
+        self._clip_norm = 0.0
+        """The largest norm to which any of them was clipped."""
+        self._ghost_clip_norm = 0.0
+        self._ghost_layer_norms: list[object] = []
+        self._divisors: dict[float, float] = {}
+
+        summing = "accumulate" if self._is_ghost else "clip_and_accumulate"
+        self._opacus_sum, self._opacus_noise = getattr(optimizer, summing), optimizer.add_noise
+        self._opacus_zero_grad = optimizer.zero_grad
+        setattr(optimizer, summing, self._sum)
+        optimizer.add_noise, optimizer.zero_grad = self._add_noise, self._zero_grad
+        optimizer.original_optimizer.register_step_pre_hook(self._require_noise)
+
+    def _zero_grad(self, set_to_none: bool = False) -> None:
+        self._opacus_zero_grad(set_to_none)
+        if not self._optimizer._is_last_step_skipped:
+            self._records, self._clip_norm = None, 0.0
+        if self._is_ghost:
+            # Ghost clipping calls zero_grad just before it clips, and clips to the module's norm.
+            self._ghost_clip_norm = float(self._module.max_grad_norm)
+            self._ghost_layer_norms = self._layer_norms()
+
+    def _sum(self) -> None:
+        records, clip_norm = self._ghost_clipped() if self._is_ghost else self._to_be_clipped()
+        self._records = (self._records or 0) + records
+        self._clip_norm = max(self._clip_norm, clip_norm)
+        self._opacus_sum()
+
+    def _to_be_clipped(self) -> tuple[int, float]:
+        optimizer = self._optimizer
+        samples = [parameter.grad_sample for parameter in optimizer.params]
+        if any(isinstance(sample, list) for sample in samples):
+            self._refuse(
+                "This update adds up several batches or backward passes, which can hold a record more than "
+                "once. Split one large batch with Opacus's BatchMemoryManager instead."
+            )
+        by_layer = getattr(optimizer, "max_grad_norms", None)
+        clip_norm = float(optimizer.max_grad_norm) if by_layer is None else math.hypot(*by_layer)
+        return max(sample.shape[0] for sample in samples), clip_norm
+
+    def _ghost_clipped(self) -> tuple[int, float]:
+        if hasattr(self._optimizer, "_adjusted_noise_multiplier"):
+            self._refuse(_ADAPTIVE)
+        # A further backward pass adds its gradients unclipped, and replaces its layers' norms.
+        is_last_pass = all(map(operator.is_, self._layer_norms(), self._ghost_layer_norms))
+        if not (self._has_fresh_ghost_norms() and is_last_pass):
+            self._refuse(
+                "These gradients were not clipped. With ghost clipping, make one backward pass for each "
+                "step, on the loss of the criterion that make_private returned."
+            )
+        norms = self._module.per_sample_gradient_norms
+        norms.dpcalc_summed = True
+        return norms.shape[0], self._ghost_clip_norm
+
+    def _layer_norms(self) -> list[object]:
+        return [getattr(parameter, "_norm_sample", None) for parameter in self._optimizer.params]
+
+    def _has_fresh_ghost_norms(self) -> bool:
+        norms = self._module._per_sample_gradient_norms
+        return norms is not None and not hasattr(norms, "dpcalc_summed")
+
+    def _add_noise(self) -> None:
+        optimizer = self._optimizer
+        if self._records is None:
+            self._refuse("There are no clipped gradients to add noise to. Call optimizer.step().")
+        epochs = (draws.epochs for draws in self._samplers if draws.is_sharded or not self._is_distributed)
+        try:
+            q = use_batch(epochs, self._records)
+            self._require_fixed_divisor(q)
+            self._record(noise_multiplier=self._sigma(), sample_rate=q)
+        except InputError:
+            discard_sum(optimizer)
+            raise
+        self._records, self._clip_norm = None, 0.0
+
+        source = optimizer.generator
+        devices = {parameter.device for parameter in optimizer.params}
+        # Opacus takes one generator, which can serve only one device.
+        if self._streams and len(devices) == 1:
+            optimizer.generator = self._streams.for_noise(source, devices.pop())
+        try:
+            self._opacus_noise()
+        finally:
+            optimizer.generator = source
+
+    def _sigma(self) -> float:
+        """The noise over the norm really clipped to. A clip scheduler may change only the noise."""
+        sigma, noise_scale = float(self._optimizer.noise_multiplier), float(self._optimizer.max_grad_norm)
+        if not self._clip_norm or math.isclose(noise_scale, self._clip_norm, rel_tol=_FLOAT32_ROUNDING):
+            return sigma
+        return sigma * noise_scale / self._clip_norm
+
+    def _require_fixed_divisor(self, q: float) -> None:
+        divisor = self._optimizer.expected_batch_size
+        if self._optimizer.loss_reduction == "mean" and self._divisors.setdefault(q, divisor) != divisor:
+            raise InputError(
+                "The optimiser's expected_batch_size changed while the sampling rate did not. A divisor that "
+                "follows the batch reveals its size, so leave it fixed."
+            )
+
+    def _require_noise(self, *_: object) -> None:
+        """Runs before each step of the optimiser that Opacus wraps."""
+        if self._is_ghost:
+            is_raw = self._has_fresh_ghost_norms()
+        else:
+            samples = (getattr(parameter, "grad_sample", None) for parameter in self._optimizer.params)
+            is_raw = any(sample is not None and not hasattr(sample, "_processed") for sample in samples)
+        if is_raw:
+            self._refuse(
+                "This update has no noise. Step the optimiser that make_private returned, not the one that "
+                "you passed in."
+            )
+
+    def _refuse(self, message: str) -> NoReturn:
+        # A loop that catches the error must not carry these gradients into its next update.
+        discard_sum(self._optimizer)
+        raise InputError(message)
+
+
+def is_distributed(optimizer: object) -> bool:
+    return getattr(optimizer, "world_size", 1) > 1
+
+
+def require_known(optimizer: object, module: object) -> None:
+    """Refuse an optimiser whose updates a watch cannot follow."""
+    if isinstance(optimizer, AdaClipDPOptimizer):
+        raise InputError(_ADAPTIVE)
+    if "add_noise" in vars(optimizer):
+        raise InputError("This optimiser is watched already, or its add_noise was replaced. Make a new one.")
+    methods = (getattr(optimizer, name) for name in _MECHANISM if hasattr(optimizer, name))
+    if (
+        not isinstance(optimizer, DPOptimizer)
+        or isinstance(optimizer, DistributedPerLayerOptimizer)
+        or not all(method.__module__.startswith("opacus.") for method in methods)
+    ):
+        raise InputError(
+            f"dpcalc cannot follow how {type(optimizer).__name__} clips and adds noise. Use an optimiser "
+            "that make_private makes, or record each update yourself in a dpcalc.Accountant."
+        )
+    if isinstance(optimizer, DPOptimizerFastGradientClipping) and not hasattr(module, "get_clipping_coef"):
+        raise InputError(
+            "Ghost clipping happens in the module. Give the one that Opacus wrapped as `module`."
+        )
