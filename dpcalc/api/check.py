@@ -29,7 +29,8 @@ _FLOWER = (
     "state says."
 )
 _SHUFFLED_HISTORY = (
-    "An Opacus history does not show epochs. The loader is taken to finish each one that it starts."
+    "An Opacus history does not show epochs, so a stage without `epochs` pays for a whole one at each step. "
+    "No epoch and no update may hold a record twice."
 )
 
 

@@ -104,6 +104,7 @@ STAGE_KEYS: dict[str, tuple[Key, ...]] = {
         "opacus",
         replace(_COMMON["mechanism"], choices=(DEFAULT_MECHANISM,)),
         replace(_SAMPLING, choices=("poisson", "shuffle")),
+        replace(_TRAINING["epochs"], meaning="Under shuffle, how many epochs the loader started."),
     ),
     "flower": _saved("flower"),
     "accountant": _saved("accountant"),

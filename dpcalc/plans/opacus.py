@@ -4,11 +4,15 @@ import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from fractions import Fraction
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 from dpcalc import rounding
 from dpcalc.errors import InputError, MissingExtraError
 from dpcalc.files import require_file, within
+from dpcalc.runs import limits
 from dpcalc.runs.composition import require_stage_count
 from dpcalc.runs.parsing import choice, either, shown
 from dpcalc.runs.sampling import SAMPLINGS
@@ -16,8 +20,13 @@ from dpcalc.runs.stage_options import DescribedStage, describe_stage
 from dpcalc.runs.stages import DpSgd, Sampling
 
 _IN_CHECKPOINT = "privacy_accountant_state_dict"
-_ACCOUNTANTS = ("prv", "rdp", "gdp", "dpcalc")
-_SAVE_AS_JSON = "Save the accountant alone: json.dump(privacy_engine.accountant.state_dict(), file)."
+_CLASSES = {"prv": "PRVAccountant", "rdp": "RDPAccountant", "gdp": "GaussianAccountant"}
+_ACCOUNTANTS = (*_CLASSES, "dpcalc")
+_SAVE_AS_JSON = (
+    'Save the history alone, in a .json file: json.dump({"history": privacy_engine.accountant.history}, '
+    "file, default=float)."
+)
+_DESCRIBE_THE_RUN = "Give `q`, `sigma` and `epochs` in place of `opacus`."
 
 
 def sampling_of(value: object) -> Sampling:
@@ -40,9 +49,13 @@ def load_checkpoint(path: Path) -> object:
     try:
         import torch
     except ImportError:
-        raise MissingExtraError(f"Reading the checkpoint {path}", "train") from None
+        raise MissingExtraError(
+            "Under pre-commit, add additional_dependencies: [torch] to the hook. "
+            f"Elsewhere, reading the checkpoint {path}",
+            "train",
+        ) from None
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(_stand_ins()):
             return torch.load(path, weights_only=True, map_location="cpu", mmap=zipfile.is_zipfile(path))
     except Exception:  # A damaged file can fail in any way, and torch's advice is to load it unsafely.
         raise InputError(
@@ -51,24 +64,32 @@ def load_checkpoint(path: Path) -> object:
         ) from None
 
 
-def stages(saved: object, sampling: Sampling) -> list[DescribedStage]:
-    """A stage for each entry of the history.
+def _stand_ins() -> list[Any]:
+    """Opacus 1.5.4 saves its method `mechanism`, as getattr(class, "mechanism"). These make that a name."""
 
-    >>> [each.stage.passes for each in stages({"history": [[2, 0.1, 20], [1, 0.1, 10]]}, "shuffle")]
+    def mechanism_of(accountant: type, _: str) -> str:
+        return accountant.__name__
+
+    classes = [(type(name, (), {}), f"opacus.accountants.{name}.{cls}") for name, cls in _CLASSES.items()]
+    return [(mechanism_of, "builtins.getattr"), *classes]
+
+
+def stages(saved: object, sampling: Sampling, epochs: object = None) -> list[DescribedStage]:
+    """A stage for each entry of the history. `epochs` is how many a loader that shuffles has started.
+
+    >>> [each.stage.passes for each in stages({"history": [[2, 0.1, 20], [1, 0.1, 10]]}, "shuffle", 3)]
     [2, 1]
     """
+    if epochs is not None and sampling != "shuffle":
+        raise InputError("`epochs` has no place beside `opacus` under Poisson sampling. Take it out.")
     described = []
-    at_epoch_start = True
     for number, entry in enumerate(_history(saved), start=1):
         with within(f"Entry {number} of `history`"):
             if not isinstance(entry, list | tuple) or len(entry) != 3 or any(item is None for item in entry):
                 raise InputError(f"It must be [noise_multiplier, sample_rate, steps], not {shown(entry)}.")
             sigma, q, steps = (item.item() if getattr(item, "ndim", None) == 0 else item for item in entry)
-            stage = describe_stage({"sigma": sigma, "q": q, "steps": steps, "sampling": sampling})
-            if sampling == "shuffle":
-                stage, at_epoch_start = _shuffled(stage, at_epoch_start)
-        described.append(stage)
-    return described
+            described.append(describe_stage({"sigma": sigma, "q": q, "steps": steps, "sampling": sampling}))
+    return _shuffled(described, epochs) if sampling == "shuffle" else described
 
 
 def _history(saved: object) -> list[object]:
@@ -91,20 +112,41 @@ def _history(saved: object) -> list[object]:
     return list(state["history"])
 
 
-def _shuffled(described: DescribedStage, at_epoch_start: bool) -> tuple[DescribedStage, bool]:
-    """The entry with the most epochs that it can touch, and whether it surely ends with an epoch."""
-    stage = described.stage
-    assert isinstance(stage, DpSgd)
-    batches = round(1 / stage.q)
-    if not math.isclose(batches * stage.q, 1, rel_tol=1e-12):
+def _shuffled(described: list[DescribedStage], epochs: object) -> list[DescribedStage]:
+    """Each entry with the most epochs that it can touch."""
+    entries = [each.stage for each in described if isinstance(each.stage, DpSgd)]
+    lengths = [Fraction(entry.steps, _steps_an_epoch(entry.q)) for entry in entries]
+    if epochs is None:
+        # Skipped steps and epochs that end early leave no trace, so any step may be a whole epoch.
+        passes = [entry.steps for entry in entries]
+    else:
+        passes = _epochs_touched(lengths, math.ceil(limits.EPOCHS.number("epochs", epochs)))
+    return [
+        replace(each, stage=replace(entry, passes=min(count, entry.steps)), attained=count == length)
+        for each, entry, count, length in zip(described, entries, passes, lengths, strict=True)
+    ]
+
+
+def _steps_an_epoch(q: float) -> int:
+    steps = round(1 / q)
+    if not math.isclose(steps * q, 1, rel_tol=1e-12):
         # Gradients that accumulate across the end of an epoch can hold one record twice.
         raise InputError(
-            f"A rate of {rounding.exact(stage.q)} is no whole number of steps to an epoch, so under "
-            "`sampling` shuffle the epochs are unknown. Give `q`, `sigma` and `epochs` in place of `opacus`."
+            f"A rate of {rounding.exact(q)} is no whole number of steps to an epoch, so under "
+            f"`sampling` shuffle the epochs are unknown. {_DESCRIBE_THE_RUN}"
         )
-    # After a part of an epoch, the loader may have gone on or started again: allow for any offset.
-    offset = 0 if at_epoch_start else batches - 1
-    passes = -(-(offset + stage.steps) // batches)
-    return replace(
-        described, stage=replace(stage, passes=passes)
-    ), at_epoch_start and not stage.steps % batches
+    return steps
+
+
+def _epochs_touched(lengths: list[Fraction], epochs: int) -> list[int]:
+    total = sum(lengths)
+    if math.ceil(total) != epochs:
+        raise InputError(
+            f"The history's steps come to {math.ceil(total)} epochs, but `epochs` is {epochs}. Updates that "
+            f"add up batches, and epochs that end early, hide epochs from it. {_DESCRIBE_THE_RUN}"
+        )
+    if total != epochs:
+        # Some epoch ended early, so an entry can start anywhere in one.
+        return [min(math.ceil(length) + 1, epochs) for length in lengths]
+    ends = list(accumulate(lengths))
+    return [math.ceil(end) - math.floor(end - length) for end, length in zip(ends, lengths, strict=True)]

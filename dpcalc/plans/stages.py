@@ -99,7 +99,7 @@ def _saved(stage: PlanStage, path: Path, values: Mapping[str, object], resolver:
         sampling = opacus.sampling_of(values["sampling"])
         saved = resolver.document(path) if documents.is_document(path) else opacus.load_checkpoint(path)
         with within(path):
-            return replace(stage, parts=tuple(opacus.stages(saved, sampling)))
+            return replace(stage, parts=tuple(opacus.stages(saved, sampling, values.get("epochs"))))
     saved = resolver.document(path)
     with within(path):
         if stage.kind == "flower":

@@ -1,7 +1,8 @@
 """Stages from saved accountants.
 
-Opacus 1.6.0 wrote the opacus samples, in three epochs with a noise scheduler. The RdpAccountant of Flower
-1.42 wrote the flower ones: 20 rounds of 50 in 1,000 clients at a multiplier of 4, then 5 of 100 at 3.
+Opacus 1.6.0 wrote the opacus samples, in three epochs with a noise scheduler, and Opacus 1.5.4 the one
+of that name, in 10 steps at sigma 2 and q 0.1. The RdpAccountant of Flower 1.42
+wrote the flower ones: 20 rounds of 50 in 1,000 clients at a multiplier of 4, then 5 of 100 at 3.
 """
 
 import json
@@ -40,26 +41,54 @@ def test_an_opacus_run_costs_what_opacus_says(name):
 
 
 def test_a_shuffled_opacus_run_pays_for_each_epoch_in_full():
-    result = check(opacus=SAMPLES / "opacus.json", sampling="shuffle")
+    result = check(opacus=SAMPLES / "opacus.json", sampling="shuffle", epochs=3)
     assert result.epsilon == pytest.approx(dpcalc.gdp(mu=[1 / 2, 1 / 1.8, 1 / 1.62], delta=1e-5).epsilon)
 
 
 def test_a_shuffled_history_is_never_under_what_a_record_can_meet():
-    rng = random.Random(0)
-    for _ in range(300):
-        batches = rng.randint(1, 6)
+    rng, accepted = random.Random(0), 0
+    for _ in range(600):
+        batches, accumulated = rng.randint(1, 6), rng.choice([1, 1, 2, 3])
         history = [[rng.choice([1, 2, 3]), 1 / batches, rng.randint(1, 9)] for _ in range(rng.randint(1, 4))]
-        charged = sum(
-            each.stage.passes / each.stage.sigma**2 for each in opacus.stages({"history": history}, "shuffle")
-        )
-        # At each entry the loader goes on or starts again. The record meets an epoch's least noise.
+        # An epoch can end at any step. The record meets each epoch's least noise.
         epochs = [[]]
         for sigma, _, steps in history:
-            epochs += [[]] * (rng.random() < 0.5)
             for _ in range(steps):
-                epochs += [[]] * (len(epochs[-1]) == batches)
-                epochs[-1] = [*epochs[-1], sigma]
-        assert charged >= sum(min(epoch) ** -2 for epoch in epochs if epoch) - 1e-9
+                if len(epochs[-1]) * accumulated >= batches or (epochs[-1] and rng.random() < 0.1):
+                    epochs.append([])
+                epochs[-1].append(sigma)
+        for stated in (None, len(epochs)):
+            try:
+                stages = opacus.stages({"history": history}, "shuffle", stated)
+            except InputError:
+                continue
+            accepted += stated is not None
+            charged = sum(each.stage.passes / each.stage.sigma**2 for each in stages)
+            assert charged >= sum(min(epoch) ** -2 for epoch in epochs) - 1e-9
+    assert accepted > 200
+
+
+def test_epochs_that_accumulation_hides_are_paid_for_or_refused():
+    # Eight epochs of eight batches, with an update for every four.
+    state = saved({"history": [[4, 1 / 8, 16]]})
+    result = check(opacus=state, sampling="shuffle")
+    assert result.epsilon >= dpcalc.epsilon(q=0.5, sigma=4, epochs=8, sampling="shuffle").epsilon
+    with pytest.raises(InputError, match="come to 2 epochs, but `epochs` is 8"):
+        check(opacus=state, sampling="shuffle", epochs=8)
+    with pytest.raises(InputError, match="no place"):
+        check(opacus=state, sampling="poisson", epochs=2)
+
+
+def test_a_checkpoint_of_opacus_1_5_4_opens():
+    pytest.importorskip("torch")
+    result = check(opacus=SAMPLES / "opacus-1.5.4.pt", sampling="poisson")
+    assert result.epsilon == pytest.approx(dpcalc.epsilon(q=0.1, sigma=2, steps=10).epsilon)
+
+
+def test_without_torch_the_advice_covers_pre_commit(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(dpcalc.MissingExtraError, match=r"additional_dependencies: \[torch\]"):
+        check(opacus=SAMPLES / "opacus.pt", sampling="poisson")
 
 
 @pytest.mark.parametrize(
