@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
+from dpcalc import rounding
 from dpcalc.accounting.interval import Interval
 from dpcalc.api import clients, notes
 from dpcalc.api.check_results import CheckResult
@@ -75,12 +76,14 @@ def check_plan(plan: Plan) -> CheckResult:
             runs, lambda run, finer: _cost(target.at_tolerance(finer), run), plan.tolerance, target.value
         )
     worst = max(range(len(runs)), key=lambda place: spent[place].upper)
-    passed = all(each.upper <= target.value for each in spent)
+    inside = all(each.upper <= target.value for each in spent)
     epsilons = spent if target.measure == "epsilon" else [target.epsilon(run) for run in runs]
     epsilon = max(epsilons, key=lambda each: each.upper)
+    if any(stage.faint_noise for stage in plan.stages):
+        epsilon = replace(epsilon, lower=None)  # An attack on no noise says nothing of faint noise.
     rows, on_rows = stage_rows(plan, target, epsilon.upper)
     result = CheckResult(
-        passed=passed,
+        passed=inside and not plan.alarms and all(each.holds for each in plan.requirements),
         epsilon=float(epsilon.upper),
         epsilon_lower=None if epsilon.lower is None else float(epsilon.lower),
         delta=plan.delta,
@@ -98,9 +101,11 @@ def check_plan(plan: Plan) -> CheckResult:
         plan=str(plan.path) if plan.path else None,
         rows=rows,
         fixes=(),
+        requirements=plan.requirements,
+        alarms=plan.alarms,
         notes=(*on_rows, *_notes(plan, target, epsilon, worst)),
     )
-    if passed:
+    if inside:
         return result
     from dpcalc.api.check_fixes import fixes
 
@@ -113,7 +118,12 @@ def _cost(target: Target, run: Run) -> Interval:
 
 
 def _notes(plan: Plan, target: Target, epsilon: Interval, worst: int) -> list[str]:
-    said = []
+    said = [
+        f"The noise of {rounding.exact(stage.faint_noise)} in {stage.name} is below what dpcalc accounts "
+        "for, so it counts as none. The figures are upper bounds."
+        for stage in plan.stages
+        if stage.faint_noise
+    ][:1]
     if (
         target.measure == "epsilon"
         and epsilon.lower is not None

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from dpcalc import rounding
 from dpcalc.api.results import Measure
+from dpcalc.plans.plan import Alarm
+from dpcalc.plans.requirements import Requirement
 from dpcalc.runs.federation import Level
 from dpcalc.runs.stages import Adjacency
 
@@ -50,6 +52,7 @@ class CheckResult:
     """What all of a plan's stages spend together, against its budget."""
 
     passed: bool
+    """Whether the stages are inside the budget, each requirement holds, and there is no alarm."""
     epsilon: float
     """Never below the true epsilon at `delta`. In a federation it is the worst client's."""
     epsilon_lower: float | None
@@ -72,7 +75,18 @@ class CheckResult:
     rows: tuple[StageRow, ...]
     fixes: tuple[Fix, ...]
     """Alternatives: any one is enough."""
+    requirements: tuple[Requirement, ...]
+    alarms: tuple[Alarm, ...]
     notes: tuple[str, ...]
+
+    def objections(self) -> list[str]:
+        """Why the job may not be the one that the plan describes, so that its figures may not hold."""
+        unmet = [str(requirement) for requirement in self.requirements if not requirement.holds]
+        return [*unmet, *(alarm.message for alarm in self.alarms)]
+
+    def is_over_budget(self) -> bool:
+        """Whether the stages, as the plan describes them, are not proven to be inside the budget."""
+        return not self.spent <= self.budget
 
     def figure(self, value: float) -> str:
         """A bound in the budget's measure, rounded up, with the digits to show that it is inside."""
@@ -81,14 +95,29 @@ class CheckResult:
     def verdict(self) -> str:
         """The outcome in one sentence."""
         at = f" at delta = {rounding.exact(self.delta)}" if self.measure == "epsilon" else ""
-        side = "Inside the budget" if self.passed else "Over budget"
         spent = f"{self.measure} = {self.figure(self.spent)}{at}"
+        if self.objections() and not self.is_over_budget():
+            return "Not passed: the job's config may not do what the plan says"
+        side = "Inside the budget" if self.passed else "Over budget"
         return f"{side}: {spent}, and the budget is {rounding.exact(self.budget)}"
 
     def failure(self) -> str:
         """Why the gate failed, and what would fix it."""
-        fix = f"Any one of these fits: {'; '.join(map(str, self.fixes))}." if self.fixes else NO_FIX
-        return f"{self.verdict()}. {fix}"
+        said = [f"{self.verdict()}."]
+        if self.is_over_budget():
+            said.append(
+                f"Any one of these fits: {'; '.join(map(str, self.fixes))}." if self.fixes else NO_FIX
+            )
+        said += self.objections()[:MOST_OBJECTIONS_SHOWN]
+        tables = [alarm.require for alarm in self.alarms[:MOST_OBJECTIONS_SHOWN] if alarm.require]
+        if tables:
+            on_one_line = (table.replace("\n", " ", 1).replace("\n", ", ") for table in tables)
+            said.append(f"{SETTLING}: {'; '.join(on_one_line)}")
+        return " ".join(said)
 
 
+MOST_OBJECTIONS_SHOWN = 20
+SETTLING = (
+    "Correct the config or the plan. Only if a setting cannot raise the cost, add its table to the plan"
+)
 NO_FIX = "Raise the sigma or cut the epochs of the costliest stages, and run them again, or raise the budget."

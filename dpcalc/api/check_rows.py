@@ -53,6 +53,8 @@ def _row(stage: PlanStage, spent: list[float], total: float) -> StageRow:
         values = _of_federation(stage.federation, spent.index(max(spent)))
     else:
         values = _of_history(stage) if stage.kind in SAVED_KINDS else _of_part(stage.parts[0])
+    if stage.faint_noise:
+        values |= {name: stage.faint_noise for name in ("sigma", "scale") if values.get(name) == 0}
     return StageRow(
         name=stage.name,
         mechanism=stage.kind,

@@ -8,7 +8,8 @@ from dpcalc.runs.sampling import ADJACENCIES
 from dpcalc.runs.stage_options import COMMON_KEYS, DEFAULT_MECHANISM, MECHANISM_KEYS, MECHANISMS, Key
 
 VERSION = 1
-TOP_KEYS = ("version", "budget", "stage", "statement")
+TOP_KEYS = ("version", "budget", "stage", "require", "statement")
+CONDITIONS = ("equals", "at_most", "at_least", "absent")
 FEDERATED = "federated"
 MEASURES = ("epsilon", "mu", "advantage")
 TUNINGS = ("counted", "not-counted", "public-data", "none")
@@ -24,6 +25,13 @@ class SwitchKey(Key):
     """A key that is true or false."""
 
 
+_GATE_DELTA = replace(
+    limits.DELTA,
+    most=0.01,
+    below=False,
+    advice="A run may publish all its data with that probability. Use a small one, such as 1e-5.",
+)
+
 BUDGET_KEYS = (
     Key(name="epsilon", limit=limits.EPSILON, meaning="The most epsilon that all stages may spend together."),
     Key(name="mu", limit=limits.MU, meaning="The largest mu, in Gaussian differential privacy."),
@@ -32,7 +40,7 @@ BUDGET_KEYS = (
         limit=limits.ADVANTAGE,
         meaning="The most that an attacker's true-positive rate may exceed its false-positive rate.",
     ),
-    Key(name="delta", limit=limits.DELTA, required=True, meaning="Keep it well below 1/N, for N records."),
+    Key(name="delta", limit=_GATE_DELTA, required=True, meaning="Keep it well below 1/N, for N records."),
     Key(name="adjacency", choices=ADJACENCIES, meaning="How two neighbouring data sets differ."),
     Key(name="group_size", limit=limits.GROUP_SIZE, whole=True, meaning="Records per protected person."),
     Key(name="level", choices=LEVELS, meaning="Whether a record or a whole client is protected."),

@@ -8,10 +8,18 @@ from typing import Any
 from dpcalc.errors import InputError
 from dpcalc.files import path_of
 from dpcalc.plans import documents
+from dpcalc.plans.keys import CONDITIONS, SAVED_KINDS
 from dpcalc.runs.parsing import closest
 
 OWN_FILE = Path("privacy.toml")
 PYPROJECT = Path("pyproject.toml")
+
+_OWN_KEYS = {
+    "stage": {"sampling", "mechanism", *SAVED_KINDS},
+    "require": set(CONDITIONS),
+    "budget": {"delta", "group_size", "adjacency"},
+}
+"""A plan's tables, and the keys by which each can be told from another tool's."""
 
 
 def locate(given: object) -> tuple[Path, Any]:
@@ -45,18 +53,27 @@ def locate(given: object) -> tuple[Path, Any]:
 
 def _under_tool(document: dict[str, Any], path: Path) -> object:
     tools = document.get("tool")
-    if not isinstance(tools, dict) or "dpcalc" not in tools:
-        return None
-    # A stage under a missing or misspelt prefix would silently drop out of the plan.
-    for prefix, table in _near_misses(document, ""):
-        if prefix != "tool.dpcalc." and "stage" in table:
-            raise InputError(f"{path}: {prefix}stage is outside the plan. Name the table tool.dpcalc.stage.")
-    return tools["dpcalc"]
+    plan = tools.get("dpcalc") if isinstance(tools, dict) else None
+    # A table under a missing or misspelt prefix would silently drop out of the plan.
+    if plan is not None or "dpcalc" in document:
+        for stray, meant in _strays(document, "", near=True):
+            raise InputError(f"{path}: {stray} is outside the plan. Name the table tool.dpcalc.{meant}.")
+    return plan
 
 
-def _near_misses(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The tables on the way to [tool.dpcalc], and those whose names resemble theirs."""
-    yield prefix, table
-    for name, inner in table.items():
-        if isinstance(inner, dict) and prefix.count(".") < 2 and closest(name[:20], ["tool", "dpcalc"]):
-            yield from _near_misses(inner, f"{prefix}{name}.")
+def _strays(table: dict[str, Any], prefix: str, *, near: bool) -> Iterator[tuple[str, str]]:
+    """The tables that seem meant for the plan. `near` says that the prefix resembles the plan's."""
+    for name, value in table.items():
+        if prefix + name == "tool.dpcalc":
+            continue
+        items = value if isinstance(value, list) else [value]
+        keys = {key for item in items if isinstance(item, dict) for key in item}
+        last_word = name.rpartition(".")[2][:20]
+        if (meant := closest(last_word, _OWN_KEYS) if keys else None) is not None:
+            is_exact = last_word.lower().removesuffix("s") == meant
+            looks_alike = bool(keys & _OWN_KEYS[meant])
+            if (near and (is_exact or looks_alike)) or (is_exact and looks_alike and meant != "budget"):
+                yield prefix + name, meant
+        if isinstance(value, dict) and prefix.count(".") < 3:
+            resembles = bool(closest(name[:20], ["tool", "dpcalc"]))
+            yield from _strays(value, f"{prefix}{name}.", near=near and resembles)

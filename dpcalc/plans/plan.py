@@ -1,15 +1,28 @@
 """A valid plan, and the runs that it is accounted as."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 
+from dpcalc.plans.references import Reference
+from dpcalc.plans.requirements import Requirement
 from dpcalc.runs.composition import Composition
 from dpcalc.runs.describe import Description
 from dpcalc.runs.federation import Federation, Level
 from dpcalc.runs.stage_options import DescribedStage
 from dpcalc.runs.stages import Adjacency, Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alarm:
+    """A setting of the job's config that could override or disable what the plan says."""
+
+    file: str
+    key: str
+    message: str
+    require: str | None
+    """The [[require]] table that accepts the setting as it is, if a plan can state its value."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +38,10 @@ class PlanStage:
     repeat: int = 1
     sources: Mapping[str, str] = field(default_factory=dict)
     """For each key that was read from another file, where."""
+    references: Mapping[str, Sequence[Reference]] = field(default_factory=dict)
+    """The config keys behind `sources`."""
+    faint_noise: float | None = None
+    """Its least noise, if that is below the accountants' limits and so counts as none."""
     assumes: Mapping[str, object] = field(default_factory=dict)
     """The adjacency and the group size that a saved state was recorded under, where they matter."""
 
@@ -67,6 +84,8 @@ class Plan:
     protected: int
     """The least number of records or clients that the stages read."""
     statement: Mapping[str, str]
+    requirements: tuple[Requirement, ...]
+    alarms: tuple[Alarm, ...]
 
     def composition(self, client: int = 0) -> Composition:
         """The parts of all stages, as they cost one client."""

@@ -3,18 +3,22 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from dpcalc import rounding
 from dpcalc.errors import InputError
 from dpcalc.files import within
 from dpcalc.plans import composing, keys
 from dpcalc.plans.locating import locate
-from dpcalc.plans.plan import Plan, PlanStage
+from dpcalc.plans.plan import Alarm, Plan, PlanStage
 from dpcalc.plans.references import Resolver, require_known
+from dpcalc.plans.requirements import read_requirements
 from dpcalc.plans.stages import read_stage
 from dpcalc.plans.tables import Table, read_table, require_table, text
 from dpcalc.runs.composition import require_stage_count
 from dpcalc.runs.options import DEFAULT_TOLERANCE
 from dpcalc.runs.parsing import choice, number, shown
 from dpcalc.runs.stage_options import Key, stage_label
+
+_LARGEST_CUSTOMARY_DELTA = 1e-3
 
 
 def read_plan(given: object = None) -> Plan:
@@ -47,7 +51,17 @@ def plan_from(tables: object, path: Path | None) -> Plan:
         with budget.traced():
             level = composing.shared_level(stages, budget.values.get("level"))
             composed = composing.composition(stages, clients, level, budget.values)
-    federations = (stage.federation.protected for stage in stages if stage.federation)
+        federations = (stage.federation.protected for stage in stages if stage.federation)
+        protected = max([composed.least_records, *federations])
+        with within("[budget]"), budget.traced():
+            _require_small_delta(numbers["delta"], protected, level)
+        required = read_requirements(top.get("require", []), resolver)
+        alarms: tuple[Alarm, ...] = ()
+        if resolver.loaded:
+            from dpcalc.plans.alarms import find_alarms  # Only a plan that reads a file pays for this import.
+
+            of_budget = [each for references in budget.references.values() for each in references]
+            alarms = find_alarms(stages, of_budget, [reference for _, reference in required], resolver)
     return Plan(
         path=path,
         stages=stages,
@@ -58,9 +72,20 @@ def plan_from(tables: object, path: Path | None) -> Plan:
         group_size=composed.group_size,
         level=level,
         clients=tuple(client.name for client in clients),
-        protected=max([composed.least_records, *federations]),
+        protected=protected,
         statement=statement,
+        requirements=tuple(requirement for requirement, _ in required),
+        alarms=alarms,
     )
+
+
+def _require_small_delta(delta: float, protected: int, unit: str) -> None:
+    # A customary delta, such as 1e-5 for a million records, is left to a warning.
+    if delta > _LARGEST_CUSTOMARY_DELTA and delta >= 1 / protected:
+        raise InputError(
+            f"`delta` is {rounding.exact(delta)}, which a run meets even if it publishes one of "
+            f"{protected:,} {unit}s whole. Use one well below 1/{protected:,}."
+        )
 
 
 def _require_version(value: object) -> None:

@@ -11,10 +11,27 @@ from typing import Any
 from dpcalc.errors import InputError
 from dpcalc.files import path_of, within
 from dpcalc.plans import documents
+from dpcalc.plans.config_values import as_number, is_harmless, is_open
 from dpcalc.runs import limits
 from dpcalc.runs.parsing import closest, shown
 
 MOST_FACTORS = 10
+_SECRET_NAME = re.compile(r"(?:token|password|passwd|secret|key|credentials?)$", re.IGNORECASE)
+
+Keys = tuple[str | int, ...]
+"""The way to a value in a document. A number is a place in a list."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reference:
+    """One key of a config, and its value."""
+
+    path: Path
+    keys: Keys
+    value: object
+
+    def __str__(self) -> str:
+        return f"{'.'.join(map(str, self.keys))} in {self.path}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +41,7 @@ class Resolver:
     folder: Path
     loaded: dict[tuple[str, str], Any] = field(default_factory=dict)
 
-    def resolve(self, name: str, value: object, *, several: bool = False) -> tuple[object, list[str]]:
+    def resolve(self, name: str, value: object, *, several: bool = False) -> tuple[object, list[Reference]]:
         """The value of the plan's key `name`, and each config key that it came from.
 
         With `several`, the value can be a list, or a table of values by name.
@@ -45,11 +62,29 @@ class Resolver:
         # By the file itself, so that many spellings of one path cost one reading.
         file = os.path.realpath(path)
         if (file, path.suffix) not in self.loaded:
-            self.loaded[file, path.suffix] = document = documents.load(path)
-            _require_final(document, path)
+            self.loaded[file, path.suffix] = documents.load(path)
         return self.loaded[file, path.suffix]
 
-    def _one(self, name: str, value: object, *, several: bool = False) -> tuple[object, list[str]]:
+    def find(self, file: object, key: object, *, may_be_absent: bool = False) -> Reference:
+        """The value at a key of a file. One that may be absent, and is, has the value None."""
+        path, parts = self.folder / path_of("file", file), _parts(key)
+        reached = list(_walk(self.document(path), parts, 0, (), literal=isinstance(key, list)))
+        found = [
+            Reference(path=path, keys=keys, value=at) for used, keys, at in reached if used == len(parts)
+        ]
+        if len(found) > 1:
+            raise InputError(
+                f"{'.'.join(parts)} matches more than one value in {path}, as a key there has a dot in its "
+                'name. Give the exact keys as a list, as in key = ["dp", "sigma"].'
+            )
+        if found:
+            return found[0]
+        used, keys, last = max(reached, key=lambda step: step[0])
+        if may_be_absent and not is_open(last):
+            return Reference(path=path, keys=(*keys, *parts[used:]), value=None)
+        raise InputError(f"There is no key {'.'.join(parts)} in {path}. {_why_absent(parts, used, last)}")
+
+    def _one(self, name: str, value: object, *, several: bool = False) -> tuple[object, list[Reference]]:
         if isinstance(value, str):
             return value, []
         if not isinstance(value, dict):
@@ -60,15 +95,16 @@ class Resolver:
                 f'`{name}` needs both a file and a key, as in {{ file = "a.yaml", key = "a.b" }}.'
             )
         with within(f"`{name}`"):
-            path, parts = self.folder / path_of("file", value["file"]), _parts(value["key"])
-            found = _look_up(self.document(path), parts, path, literal=isinstance(value["key"], list))
-        source = f"{'.'.join(parts)} in {path}"
+            source = self.find(value["file"], value["key"])
+        found = source.value
+        if isinstance(found, str) and as_number(found) is None and _SECRET_NAME.search(str(source.keys[-1])):
+            raise InputError(f"`{name}` comes from {source}, which looks like a secret. Name another key.")
         items = list(found.values()) if isinstance(found, dict) else found
         for item in items if several and isinstance(items, list) else [found]:
             _usable(item, f"`{name}` comes from {source}, which")
         return found, [source]
 
-    def _product(self, name: str, value: dict[str, object]) -> tuple[object, list[str]]:
+    def _product(self, name: str, value: dict[str, object]) -> tuple[object, list[Reference]]:
         require_known(value, ("product",), f" in the product of `{name}`")
         factors = value["product"]
         if not isinstance(factors, list) or not 0 < len(factors) <= MOST_FACTORS:
@@ -111,43 +147,34 @@ def _parts(key: object) -> list[str]:
     return parts
 
 
-def _look_up(document: object, parts: Sequence[str], path: Path, *, literal: bool) -> object:
-    reached = list(_walk(document, parts, 0, literal=literal))
-    found = [value for used, value in reached if used == len(parts)]
-    key = ".".join(parts)
-    if len(found) > 1:
-        raise InputError(
-            f"{key} matches more than one value in {path}, as a key there has a dot in its name. "
-            'Give the exact keys as a list, as in key = ["dp", "sigma"].'
-        )
-    if found:
-        return found[0]
-    used, last = max(reached, key=lambda pair: pair[0])
+def _why_absent(parts: Sequence[str], used: int, last: object) -> str:
+    """`last` is the value that the first `used` parts lead to."""
     place = ".".join(parts[:used]) or "The file"
     if isinstance(last, dict):
         close = closest(parts[used][:100], (name for name in islice(last, 1000) if isinstance(name, str)))
         hint = f"Did you mean {'.'.join([*parts[:used], close, *parts[used + 1 :]])}?" if close else ""
-        reason = hint or f"{place} has no {shown(parts[used])}."
-    elif isinstance(last, list):
-        reason = f"{place} is a list of {len(last)}, numbered from 0."
-    else:
-        reason = f"{place} {_fault(last) or 'is a single value'}."
-    raise InputError(f"There is no key {key} in {path}. {reason}")
+        return hint or f"{place} has no {shown(parts[used])}."
+    if isinstance(last, list):
+        return f"{place} is a list of {len(last)}, numbered from 0."
+    return f"{place} {_fault(last) or 'is a single value'}."
 
 
-def _walk(value: object, parts: Sequence[str], used: int, *, literal: bool) -> Iterator[tuple[int, object]]:
-    """Every value that the parts lead to on the way, with how many of them it took."""
-    yield used, value
+def _walk(
+    value: object, parts: Sequence[str], used: int, keys: Keys, *, literal: bool
+) -> Iterator[tuple[int, Keys, object]]:
+    """Every value that the parts lead to on the way, with how many of them it took, and its keys."""
+    yield used, keys, value
     if used == len(parts):
         return
     if isinstance(value, dict):
         for end in range(used + 1, (used + 1 if literal else len(parts)) + 1):
             if (key := ".".join(parts[used:end])) in value:
-                yield from _walk(value[key], parts, end, literal=literal)
+                yield from _walk(value[key], parts, end, (*keys, key), literal=literal)
     elif (
         isinstance(value, list) and re.fullmatch("[0-9]{1,9}", parts[used]) and int(parts[used]) < len(value)
     ):
-        yield from _walk(value[int(parts[used])], parts, used + 1, literal=literal)
+        index = int(parts[used])
+        yield from _walk(value[index], parts, used + 1, (*keys, index), literal=literal)
 
 
 def _usable(value: object, subject: str) -> object:
@@ -165,21 +192,7 @@ def _fault(value: object) -> str | None:
         return "is empty"
     if isinstance(value, documents.Unclear):
         return value.reason
-    if isinstance(value, str) and ("${" in value or value.strip() == "???"):
-        return f"is {shown(value)}, an unresolved placeholder that only the job fills in"
+    if is_open(value):
+        text = f"{shown(value)}, " if is_harmless(value) else ""
+        return f"is {text}an unresolved placeholder that only the job fills in"
     return None
-
-
-def _require_final(document: object, path: Path) -> None:
-    """Refuse a Hydra config whose own values the entries after `_self_` can override."""
-    defaults = document.get("defaults") if isinstance(document, dict) else None
-    if not isinstance(defaults, list) or "_self_" not in defaults:
-        return
-    for entry in defaults[defaults.index("_self_") + 1 :]:
-        options = entry.items() if isinstance(entry, dict) else [(entry, entry)]
-        for group, option in options:
-            if option is not None and not str(group).startswith("override "):
-                raise InputError(
-                    f"{path} lists {shown(group)} after _self_ in its defaults, so Hydra may override its "
-                    "values. Put _self_ last, or use the output of 'python train.py --cfg job --resolve'."
-                )

@@ -5,6 +5,7 @@ from typing import Any
 
 from dpcalc.plans import keys
 from dpcalc.plans.references import MOST_FACTORS
+from dpcalc.plans.requirements import MOST_REQUIREMENTS
 from dpcalc.runs import limits
 from dpcalc.runs.stage_options import DEFAULT_MECHANISM, Key
 
@@ -26,6 +27,7 @@ def schema() -> Schema:
     budget = _table(keys.BUDGET_KEYS) | {"oneOf": [{"required": [name]} for name in keys.MEASURES]}
     stages = {"type": "array", "minItems": 1, "maxItems": limits.MOST_STAGES, "items": _stage()}
     exact_keys = {"type": "array", "minItems": 1, "items": {"type": ["string", "integer"]}}
+    place = {"file": _TEXT, "key": {"anyOf": [_TEXT, exact_keys]}}
     factors = {"type": "array", "minItems": 1, "maxItems": MOST_FACTORS}
     factor = {"anyOf": [{"type": "integer", "minimum": 1}, _NUMBER_AS_TEXT, _REFERENCE]}
     return {
@@ -36,15 +38,28 @@ def schema() -> Schema:
                 "version": {"description": "The version of the format.", "const": keys.VERSION},
                 "budget": budget,
                 "stage": stages,
+                "require": {"type": "array", "maxItems": MOST_REQUIREMENTS, "items": _requirement(place)},
                 "statement": _table(keys.STATEMENT_KEYS),
             },
             ["budget", "stage"],
         ),
         "definitions": {
-            "reference": _object({"file": _TEXT, "key": {"anyOf": [_TEXT, exact_keys]}}, ["file", "key"]),
+            "reference": _object(place, ["file", "key"]),
             "product": _object({"product": factors | {"items": factor}}, ["product"]),
         },
     }
+
+
+def _requirement(place: Schema) -> Schema:
+    bound = {"anyOf": [{"type": "number"}, _NUMBER_AS_TEXT]}
+    conditions = {
+        "equals": {"description": "The value that the key must have."},
+        "at_most": {"description": "The largest number that the key may have.", **bound},
+        "at_least": {"description": "The smallest number that the key may have.", **bound},
+        "absent": {"description": "The key must be missing or empty.", "const": True},
+    }
+    one_condition = {"oneOf": [{"required": [name]} for name in keys.CONDITIONS]}
+    return _object(place | conditions, ["file", "key"]) | one_condition
 
 
 def _stage() -> Schema:

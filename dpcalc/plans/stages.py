@@ -7,6 +7,7 @@ from pathlib import Path
 from dpcalc.errors import InputError
 from dpcalc.files import path_of, within
 from dpcalc.plans import documents, flower, keys, opacus
+from dpcalc.plans.faint_noise import FaintNoise
 from dpcalc.plans.plan import PlanStage
 from dpcalc.plans.references import Resolver, require_known
 from dpcalc.plans.tables import read_table, text
@@ -29,16 +30,23 @@ NO_SAMPLING = (
 
 def read_stage(table: Mapping[str, object], index: int, resolver: Resolver) -> PlanStage:
     """The stage at `index`, which counts from 0."""
+    faint = FaintNoise()
+    stage = _stage(table, index, resolver, faint)
+    return replace(stage, faint_noise=faint.least)
+
+
+def _stage(table: Mapping[str, object], index: int, resolver: Resolver, faint: FaintNoise) -> PlanStage:
     kind = _kind(table, resolver)
     _require_keys(table, kind)
     read = read_table(table, _KEYS[kind], resolver)
     with read.traced():
-        values = dict(read.values)
+        values = faint.zeroed(read.values)
         stage = PlanStage(
             name=text("name", values.pop("name", f"stage {index + 1}")),
             kind=kind,
             repeat=limits.REPEAT.count("repeat", values.pop("repeat", 1)),
             sources=read.sources,
+            references=read.references,
         )
         if kind == keys.FEDERATED:
             return replace(stage, federation=_federation(values))
@@ -47,7 +55,9 @@ def read_stage(table: Mapping[str, object], index: int, resolver: Resolver) -> P
         if kind not in keys.SAVED_KINDS:
             return replace(stage, parts=(describe_stage(values),))
         path = resolver.folder / path_of(kind, values[kind])
-        return _saved(replace(stage, sources={**read.sources, kind: str(path)}), path, values, resolver)
+        return _saved(
+            replace(stage, sources={**read.sources, kind: str(path)}), path, values, resolver, faint
+        )
 
 
 def _kind(table: Mapping[str, object], resolver: Resolver) -> str:
@@ -93,14 +103,17 @@ def _federation(values: dict[str, object]) -> Federation:
     return federation
 
 
-def _saved(stage: PlanStage, path: Path, values: Mapping[str, object], resolver: Resolver) -> PlanStage:
+def _saved(
+    stage: PlanStage, path: Path, values: Mapping[str, object], resolver: Resolver, faint: FaintNoise
+) -> PlanStage:
     if stage.kind == "opacus":
         choice("mechanism", values.get("mechanism", DEFAULT_MECHANISM), [DEFAULT_MECHANISM])
         sampling = opacus.sampling_of(values["sampling"])
         saved = resolver.document(path) if documents.is_document(path) else opacus.load_checkpoint(path)
         with within(path):
-            return replace(stage, parts=tuple(opacus.stages(saved, sampling, values.get("epochs"))))
-    saved = resolver.document(path)
+            parts = opacus.stages(faint.within(saved), sampling, values.get("epochs"))
+            return replace(stage, parts=tuple(parts))
+    saved = faint.within(resolver.document(path))
     with within(path):
         if stage.kind == "flower":
             return replace(stage, parts=tuple(flower.stages(saved)))

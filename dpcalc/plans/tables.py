@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dpcalc.errors import InputError
 from dpcalc.plans.keys import ListKey
-from dpcalc.plans.references import Resolver
+from dpcalc.plans.references import Reference, Resolver
 from dpcalc.runs.options import ALIASES
 from dpcalc.runs.parsing import shown
 from dpcalc.runs.stage_options import Key
@@ -19,7 +19,12 @@ class Table:
     """A table's values, with no reference left."""
 
     values: dict[str, object]
-    sources: dict[str, str]
+    references: dict[str, list[Reference]]
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """For each key that was read from another file, where."""
+        return {name: " and ".join(map(str, read[:_SOURCES_SHOWN])) for name, read in self.references.items()}
 
     @contextmanager
     def traced(self) -> Iterator[None]:
@@ -37,11 +42,11 @@ class Table:
 
 def read_table(table: Mapping[str, object], keys: Mapping[str, Key], resolver: Resolver) -> Table:
     """Resolve the values of a table whose keys are all among `keys`."""
-    read = Table(values={}, sources={})
+    read = Table(values={}, references={})
     for name, value in table.items():
         read.values[name], sources = resolver.resolve(name, value, several=isinstance(keys[name], ListKey))
         if sources:
-            read.sources[name] = " and ".join(sources[:_SOURCES_SHOWN])
+            read.references[name] = sources
     return read
 
 

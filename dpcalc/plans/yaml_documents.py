@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from dpcalc.errors import InputError
+from dpcalc.plans.config_values import as_number
 from dpcalc.plans.documents import MOST_DEPTH, TOO_DEEP, Unclear, twice
 from dpcalc.runs.parsing import shown
 
@@ -27,7 +28,16 @@ _WORDS = {
     for spelling in (word, word.title(), word.upper())
 }
 _OCTAL_OR_BASE_60 = re.compile(r"[-+]?(?:0_*[0-7][0-7_]*|\d[\d_]*(?::[0-5]?\d)+(?:\.[\d_]*)?)")
-_PLAIN_TAGS = {None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "map", "seq"))}
+_STANDARD = "tag:yaml.org,2002:"
+_PLAIN_TAGS = {
+    yaml.ScalarEvent: {None, f"{_STANDARD}str", f"{_STANDARD}int", f"{_STANDARD}float"},
+    yaml.SequenceStartEvent: {None, f"{_STANDARD}seq"},
+    yaml.MappingStartEvent: {None, f"{_STANDARD}map"},
+}
+_IN_ANOTHER_BASE = re.compile(
+    r"[-+]?(?:0[0-7]{1,20}|0x[0-9a-fA-F]{1,20}|0b[01]{1,64}|[1-9]{1,9}:[0-5]?[0-9])"
+)
+_TWIN = Unclear(reason="has a key that YAML can take for another key of its mapping")
 _MERGE = object()
 
 
@@ -80,8 +90,12 @@ class _Builder:
             value = [self.value(item, depth + 1) for item in self._until_end()]
         else:
             value = self._mapping(depth)
-        if event.tag not in _PLAIN_TAGS:
+        if event.tag not in _PLAIN_TAGS[type(event)]:
             value = Unclear(reason=f"has the tag {shown(event.tag)}, which only the job can read")
+        if event.anchor in self.anchors:
+            raise InputError(
+                f"The anchor &{event.anchor}{_line(event)} is defined again inside itself. Rename one."
+            )
         if event.anchor:
             self.anchors[event.anchor] = value, self.written + self.aliased - before
         return value
@@ -104,11 +118,7 @@ class _Builder:
     def _mapping(self, depth: int) -> dict[object, object]:
         table: dict[object, object] = {}
         for event in self._until_end():
-            key = self.value(event, depth + 1)
-            if isinstance(event, yaml.ScalarEvent):
-                key = _MERGE if event.value == "<<" and not event.style else event.value
-            elif not isinstance(key, str):
-                key = object()  # No key of a plan can name a list or a mapping.
+            key = self._key(event, depth)
             if key in table:
                 raise twice(key if isinstance(key, str) else "<<", _line(event))
             table[key] = self.value(next(self.events), depth + 1)
@@ -119,12 +129,45 @@ class _Builder:
             if not isinstance(base, dict):
                 raise InputError("A merge key (<<) must name a mapping, or a list of mappings, of this file.")
             merged |= base
-        return merged | table if merged else table
+        return _without_twins(merged | table if merged else table)
+
+    def _key(self, event: Any, depth: int) -> object:
+        key = self.value(event, depth + 1)
+        if isinstance(event, yaml.AliasEvent):
+            if not isinstance(key, str) or key == "<<":
+                raise InputError(
+                    f"The alias *{event.anchor}{_line(event)} stands for a key. Write the key out."
+                )
+            return key
+        if event.tag and (event.tag != f"{_STANDARD}str" or not isinstance(key, str)):
+            raise InputError(
+                f"A key has the tag {shown(event.tag)}{_line(event)}. Write a plain key, or << to merge."
+            )
+        if not isinstance(event, yaml.ScalarEvent):
+            return object()  # No key of a plan can name a list or a mapping.
+        return _MERGE if event.value == "<<" and not event.style and not event.tag else event.value
+
+
+def _without_twins(table: dict[object, object]) -> dict[object, object]:
+    """Spoil two spellings of one key, such as 1 and 1.0, or on and true, of which PyYAML keeps the last."""
+    spellings: dict[object, list[str]] = {}
+    for key in table:
+        if isinstance(key, str):
+            spellings.setdefault(_meaning(key), []).append(key)
+    twins = {key for keys in spellings.values() if len(keys) > 1 for key in keys}
+    return table | dict.fromkeys(twins, _TWIN) if twins else table
+
+
+def _meaning(key: str) -> object:
+    if _IN_ANOTHER_BASE.fullmatch(key):
+        return yaml.safe_load(key)
+    number = as_number(key.replace("_", ""))
+    return _WORDS.get(key, key) if number is None else number
 
 
 def _scalar(event: Any) -> object:
     text: str = event.value
-    if event.style and not event.tag:
+    if event.tag == f"{_STANDARD}str" or (event.style and not event.tag):
         return text
     if _OCTAL_OR_BASE_60.fullmatch(text):
         return Unclear(reason=f"is {text[:30]}, which YAML 1.1 and YAML 1.2 read differently")

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from dpcalc import rounding
-from dpcalc.api.check_results import NO_FIX, CheckResult, StageRow
+from dpcalc.api.check_results import MOST_OBJECTIONS_SHOWN, NO_FIX, SETTLING, CheckResult, StageRow
 from dpcalc.report import assumptions
-from dpcalc.report.model import MISSING, Block, Column, Report, Table
+from dpcalc.report.model import MISSING, Block, Column, Listing, Report, Table
 
 _ROWS_SHOWN = 100
 """More would bury the verdict, and GitHub drops a job summary of over 1 MiB."""
@@ -14,16 +14,32 @@ _ROWS_SHOWN = 100
 def check_report(result: CheckResult) -> Report:
     """The answer of `dpcalc check`."""
     rows = list(result.rows)
-    blocks: list[Block] = []
+    blocks = objection_blocks(result)
     if len(rows) > _ROWS_SHOWN:
         blocks.append(f"The {_ROWS_SHOWN} costliest of {len(rows):,} stages. JSON and CSV have them all.")
         rows = sorted(rows, key=lambda row: -row.epsilon)[:_ROWS_SHOWN]
     blocks += [stage_table(result, rows), _facts(result)]
     if result.fixes:
         blocks += ["Any one of these changes fits the budget:", list(map(str, result.fixes))]
-    elif not result.passed:
+    elif result.is_over_budget():
         blocks.append(NO_FIX)
     return Report(result=result, headline=result.verdict(), blocks=blocks, notes=result.notes)
+
+
+def objection_blocks(result: CheckResult) -> list[Block]:
+    """What the gate saw in the configs, and the tables that would settle its alarms."""
+    if not (objections := result.objections()):
+        return []
+    blocks: list[Block] = [objections[:MOST_OBJECTIONS_SHOWN]]
+    if len(objections) > MOST_OBJECTIONS_SHOWN:
+        blocks.append(f"These are the first of {len(objections):,}. JSON and CSV have them all.")
+    tables = [alarm.require for alarm in result.alarms[:MOST_OBJECTIONS_SHOWN] if alarm.require]
+    if tables:
+        blocks += [
+            f"{SETTLING}.",
+            Listing(title="To accept a setting", lines="\n\n".join(tables).split("\n")),
+        ]
+    return [*blocks, "The figures below are for the plan as it is written, and may not hold for the job."]
 
 
 def stage_table(result: CheckResult, rows: Sequence[StageRow]) -> Table:
@@ -65,10 +81,13 @@ def _facts(result: CheckResult) -> dict[str, str]:
         facts["Mu"] = (
             f"{result.figure(result.spent)}, for deltas from {rounding.exact(result.delta_floor)} up"
         )
-    if result.passed:
-        facts["Room left"] = f"{rounding.down(result.room, 3)} of {rounding.exact(result.budget)}"
-    else:
+    if result.is_over_budget():
         facts["Over by"] = rounding.up(-result.room, 3)
+    elif result.passed:
+        facts["Room left"] = f"{rounding.down(result.room, 3)} of {rounding.exact(result.budget)}"
+    if result.requirements:
+        held = sum(requirement.holds for requirement in result.requirements)
+        facts["Requirements"] = f"{held:,} of {len(result.requirements):,} hold"
     if result.worst_client is not None:
         facts["Worst client"] = result.worst_client
     facts["Protects"] = protects(result)

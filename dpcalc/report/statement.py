@@ -28,10 +28,10 @@ def write(result: StatementResult, format: str = "text") -> str:
     from dpcalc.report.writers import html
 
     highlights = {
-        "Epsilon": check.epsilon(result, result.epsilon),
+        "Epsilon": "not established" if result.objections() else check.epsilon(result, result.epsilon),
         "Delta": rounding.exact(result.delta),
         "Unit of privacy": _unit(result).replace("a group of up to ", ""),
-        "Advantage, at most": risk(result.advantage),
+        "Advantage, at most": "not established" if result.objections() else risk(result.advantage),
         "Budget": _met(result),
     }
     page = html.write(report, title="Privacy statement", highlights=highlights)
@@ -50,6 +50,9 @@ def statement_report(result: StatementResult) -> Report:
     }
     pair = f"epsilon = {check.epsilon(result, result.epsilon)} at delta = {rounding.exact(result.delta)}"
     claim = "no privacy guarantee" if math.isinf(result.epsilon) else f"{pair}, for {_unit(result)}"
+    if result.objections():
+        claim = "no guarantee is established, as the job's config may not do what the plan says"
+        sections = {"What the config says": check.objection_blocks(result)} | sections
     return Report(
         result=result,
         headline=f"{result.title or 'Privacy statement'}: {claim}",
@@ -72,6 +75,8 @@ def _guarantee(result: StatementResult) -> list[Block]:
     epsilon, delta = check.epsilon(result, result.epsilon), rounding.exact(result.delta)
     if math.isinf(result.epsilon):
         opening = f"No finite epsilon holds at delta = {delta}, so the stages below have no guarantee."
+    elif result.objections():
+        opening = f"If the job ran as the plan says, it would be ({epsilon}, {delta})-differentially private."
     else:
         opening = (
             f"The stages below are together ({epsilon}, {delta})-differentially private. That covers all "
@@ -149,6 +154,8 @@ def _assumptions(result: StatementResult) -> dict[str, str]:
         facts["Releases"] = wording.RELEASES
     lower = "" if result.epsilon_lower is None else f" The true epsilon is at least {_lower(result)}."
     facts["Accountant"] = f"dpcalc {result.version}, method {result.method}, a proven upper bound.{lower}"
+    if held := [f"{each.key} in {each.file}: {each.condition}" for each in result.requirements if each.holds]:
+        facts["Checked in the config"] = "; ".join(held)
     facts["Code"] = result.code or _NOT_STATED
     return facts | ({"Plan": result.plan} if result.plan else {})
 

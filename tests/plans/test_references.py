@@ -80,7 +80,6 @@ REFUSED = [
     ("a.yaml", "[" * 200 + "]" * 200, "nested"),
     ("a.yaml", "dp:\n\tsigma: 4", "not tabs"),
     ("a.yaml", b"dp: {sigma: 4} # \xe9\n", "UTF-8"),
-    ("a.yaml", "defaults: [_self_, dp: weak]\ndp: {sigma: 4}", "Hydra may override"),
     ("a.json", '{"dp": {"sigma": 4, "sigma": 1}}', "'sigma' appears twice"),
     ("a.json", '{"dp": {"sigma": NaN}}', "finite"),
     ("a.json", '{"dp": {"sigma": true}}', "not True"),
