@@ -176,7 +176,7 @@ def _concerns(
 def _alarm(finding: _Finding, folder: Path) -> Alarm:
     seen = finding.seen
     key = ".".join(map(str, seen.keys))
-    printable = is_harmless(seen.value) or (finding.is_file_name and "${" not in str(seen.value))
+    printable = is_harmless(seen.value) or (finding.is_file_name and hydra_layers.is_config_name(seen.value))
     require = None
     if not isinstance(seen.value, Unclear):
         exact = f"[{', '.join(map(quoted, seen.keys))}]"

@@ -77,8 +77,9 @@ def is_harmless(value: object) -> bool:
     """
     if isinstance(value, list):
         return len(value) <= 20 and all(map(is_harmless, value))
-    text = str(value)
-    return isinstance(value, int | float | str) and len(text) <= 100 and bool(_HARMLESS.fullmatch(text))
+    if isinstance(value, str):
+        return len(value) <= 100 and bool(_HARMLESS.fullmatch(value))
+    return isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**9)
 
 
 def as_toml(value: object) -> str:

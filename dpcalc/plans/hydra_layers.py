@@ -10,7 +10,6 @@ from pathlib import Path
 
 from dpcalc.errors import InputError
 from dpcalc.files import read_bytes
-from dpcalc.plans.config_values import is_open
 from dpcalc.plans.references import Keys, Reference, Resolver
 
 _MOST_LAYERS = 1000
@@ -93,6 +92,11 @@ def choices_beside(path: Path, stack: Stack) -> list[Reference]:
     return [entry for group, entry in stack.choices if _is(group, path.parent)]
 
 
+def is_config_name(option: object) -> bool:
+    """Whether an entry's value plainly names a file."""
+    return isinstance(option, str) and bool(re.fullmatch(r"[\w./@+-]{1,100}", option))
+
+
 def _is(one: Path, other: Path) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
@@ -155,7 +159,8 @@ class _Walk:
 
     def _group(self, choice: _Choice) -> None:
         entry = self.overrides.get((choice.group, choice.package), choice.entry)
-        self.found.choices.append((self.root / choice.group, entry))
+        if is_config_name(choice.group):
+            self.found.choices.append((self.root / choice.group, entry))
         if entry.value is None:
             return
         for option in reversed(entry.value if isinstance(entry.value, list) else [entry.value]):
@@ -163,7 +168,7 @@ class _Walk:
 
     def _option(self, choice: _Choice, entry: Reference, option: object) -> None:
         path = self.root / choice.group / f"{str(option).removesuffix('.yaml')}.yaml"
-        is_name = isinstance(option, str) and not is_open(option)
+        is_name = is_config_name(option) and is_config_name(choice.group or ".")
         is_built_in = choice.group.startswith("hydra/")
         has_room = len(self.found.layers) < _MOST_LAYERS and len(self.open_files) < _MOST_OPEN_FILES
         if is_name and has_room and _is_readable(path, self.resolver):

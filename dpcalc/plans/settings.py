@@ -82,7 +82,9 @@ def _flatten(node: object, keys: Keys) -> Iterator[Setting]:
         if not isinstance(node.value, dict):
             yield Setting(keys=keys, written=node, value=node.value)
         for child in _children(node):
-            yield from _flatten(child, (*keys, child.keys[-1]))
+            # A list's plain items have no names, and the list stands for them.
+            if isinstance(node.value, dict) or isinstance(child.value, dict | list):
+                yield from _flatten(child, (*keys, child.keys[-1]))
 
 
 def _followed(setting: Setting, settings: dict[Keys, Setting]) -> Setting:

@@ -69,7 +69,7 @@ def test_plans_are_valid(text, tmp_path):
     shutil.copy(ROOT / "tests/plans/samples/opacus.pt", tmp_path / "checkpoint.pt")
     tables = tomllib.loads(text)
     plan = tmp_path / ("pyproject.toml" if "tool" in tables else "privacy.toml")
-    only_stages = tables.keys() == {"stage"}
+    only_stages = tables.keys() <= {"stage", "require"}
     plan.write_text(text + ("[budget]\nepsilon = 100\ndelta = 1e-5\n" if only_stages else ""))
     assert dpcalc.check(plan).passed
 

@@ -139,6 +139,7 @@ def test_junit_and_assert_budget_fail_too():
         ('key = "token"\nequals = "other"', CONFIG),
         ('key = "auth"\nabsent = true', CONFIG + "auth: {user: hunter2}"),
         ("", CONFIG + "hydra: {sweeper: {params: {token: 'hunter2,other'}}}"),
+        ("", CONFIG + 'defaults: [_self_, {auth: {user: hunter2}}, "a\\0b"]'),
         ("", CONFIG + "use_dp: ${oc.env:DP,hunter2}"),
         ("", CONFIG.replace("1.5", "'${oc.env:N,hunter2}'")),
     ],
