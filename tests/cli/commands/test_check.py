@@ -106,7 +106,7 @@ def test_the_statement_has_what_a_reviewer_needs(run, format):
         'mechanism = "federated"\nlevel = "client"\nclient_sizes = [1, 2]\nsigma = 9\nrounds = 2',
         'sampling = "truncated"\ndataset_size = 9\nbatch_size = 2\nmax_batch_size = 5\nsigma = 9\nsteps = 2',
         'sampling = "fixed"\nq = 0.1\nsigma = 0\nsteps = 2',
-        'sampling = "shuffle"\nopacus = "opacus.json"',
+        'sampling = "shuffle"\nopacus = "opacus.json"\nepochs = 3',
         'accountant = "accountant.json"',
         'mechanism = "epsilon-delta"\nepsilon = 1\ndelta = 1e-6',
     ],
