@@ -69,9 +69,16 @@ class Job:
 class Candidate:
     """One row to be: what its first seed tries, and the planned job that this stands for."""
 
-    series: str
     tried: Job
     planned: Job
+    series: str = ""
+
+    def changed(self, **settings: Any) -> "Candidate":
+        return replace(self, tried=self.tried.changed(**settings), planned=self.planned.changed(**settings))
+
+    def baseline(self) -> "Candidate":
+        tried, planned = (replace(job, trial=job.trial.baseline()) for job in (self.tried, self.planned))
+        return Candidate(tried=tried, planned=planned)
 
     @property
     def trial(self) -> Trial:

@@ -7,13 +7,12 @@ and Sablayrolles, "TAN Without a Burn").
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
-from typing import Any
 
 from dpcalc.calibration import accounting
 from dpcalc.calibration.federation_settings import FederationSettings
-from dpcalc.calibration.jobs import Job, Sweep
+from dpcalc.calibration.jobs import Candidate, Job, Sweep
 from dpcalc.calibration.settings import Settings
 from dpcalc.calibration.trials import Rounds, Trial
 from dpcalc.errors import InputError
@@ -23,17 +22,8 @@ _LEAST_SHARE = Fraction(1, 10)
 _LEAST_BATCH = 4
 
 
-@dataclass(frozen=True, kw_only=True)
-class Jobs:
-    tried: Job
-    planned: Job
-
-    def changed(self, **settings: Any) -> "Jobs":
-        return Jobs(tried=self.tried.changed(**settings), planned=self.planned.changed(**settings))
-
-
-def jobs_by_batch(settings: Settings, sizes: tuple[int, ...]) -> list[Jobs]:
-    """For each batch size, without noise or a learning rate yet. `sizes` has each holder's examples."""
+def outlines(settings: Settings, sizes: tuple[int, ...]) -> list[Candidate]:
+    """A candidate for each batch size, on holders of these `sizes`, without noise or a learning rate yet."""
     total, federation = sum(sizes), settings.federation
     # `target_size` is shared out as the data is, rounded down.
     planned_sizes = tuple(max(size * (settings.target_size or total) // total, 1) for size in sizes)
@@ -48,7 +38,7 @@ def jobs_by_batch(settings: Settings, sizes: tuple[int, ...]) -> list[Jobs]:
         planned = replace(tried, sizes=planned_sizes)
         if federation:
             planned = _in_rounds(planned, federation, federation.target_rounds or federation.rounds)
-            found.append(Jobs(tried=_in_rounds(tried, federation, federation.rounds), planned=planned))
+            found.append(Candidate(tried=_in_rounds(tried, federation, federation.rounds), planned=planned))
         else:
             found.append(_in_steps(tried, planned, settings))
     return found
@@ -80,7 +70,7 @@ def _default_batch(sizes: tuple[int, ...], most: int) -> int:
     return min(max(least, 1 << round(math.log2(mean) / 2)), mean, most)
 
 
-def _in_steps(tried: Job, planned: Job, settings: Settings) -> Jobs:
+def _in_steps(tried: Job, planned: Job, settings: Settings) -> Candidate:
     (size,), (planned_size,), batch_size = tried.sizes, planned.sizes, tried.trial.batch_size
     for limit, what in ((size, "training examples"), (planned_size, "of `target_size`")):
         if batch_size > limit:
@@ -93,7 +83,9 @@ def _in_steps(tried: Job, planned: Job, settings: Settings) -> Jobs:
     else:
         steps = accounting.steps_of(planned_size, batch_size, epochs=epochs, steps=settings.steps)
     tried = tried.of_length(afforded)
-    return Jobs(tried=tried if settings.steps else _miniature(tried, steps), planned=planned.of_length(steps))
+    return Candidate(
+        tried=tried if settings.steps else _miniature(tried, steps), planned=planned.of_length(steps)
+    )
 
 
 def _miniature(short: Job, steps: int) -> Job:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from dpcalc import rounding
 from dpcalc.calibration.jobs import Candidate, Job, Sweep
-from dpcalc.calibration.lengths import Jobs
 from dpcalc.calibration.planning import Planner
 from dpcalc.calibration.results import Row
 from dpcalc.calibration.rows import row_of
@@ -19,10 +18,10 @@ Picks = Mapping[str, Sequence[Row]]
 class OwnSweeps:
     """A sweep for each client. A candidate's epsilon is what the client would spend in the federation."""
 
-    def __init__(self, planner: Planner, by_batch: Sequence[Jobs]) -> None:
-        self._settings, clients = planner.settings, by_batch[0].tried.holders
+    def __init__(self, planner: Planner, outlines: Sequence[Candidate]) -> None:
+        self._settings, clients = planner.settings, outlines[0].tried.holders
         parts = [
-            planner.sweep([_part(jobs, client) for jobs in by_batch], len(clients)) for client in clients
+            planner.sweep([_part(each, client) for each in outlines], len(clients)) for client in clients
         ]
         self._first = parts[0]
         self.sweeps = [replace(part, candidates=tuple(map(_alone, part.candidates))) for part in parts]
@@ -62,10 +61,10 @@ class OwnSweeps:
         return replace(self._first, candidates=tuple(candidates), notes=tuple(notes)), picks
 
 
-def _part(jobs: Jobs, client: int) -> Jobs:
-    """One client's part in the federation's jobs."""
-    tried = jobs.tried.changed(client=client)
-    return Jobs(tried=tried.of_length(tried.rounds.count), planned=jobs.planned.changed(client=client))
+def _part(outline: Candidate, client: int) -> Candidate:
+    """One client's part in the federation."""
+    part = outline.changed(client=client)
+    return replace(part, tried=part.tried.of_length(part.tried.rounds.count))
 
 
 def _alone(part: Candidate) -> Candidate:

@@ -10,7 +10,6 @@ from typing import Protocol
 from dpcalc import rounding
 from dpcalc.calibration.federation_settings import ROUNDS
 from dpcalc.calibration.jobs import Candidate, Job, Sweep
-from dpcalc.calibration.lengths import Jobs
 from dpcalc.calibration.settings import Settings
 from dpcalc.errors import InputError, UnreachableError
 
@@ -34,21 +33,22 @@ class Planner:
     settings: Settings
     solver: Solver
 
-    def sweep(self, by_batch: Sequence[Jobs], copies: int = 1) -> Sweep:
-        """Each combination of the settings' lists with the jobs. `copies` such sweeps will run."""
+    def sweep(self, outlines: Sequence[Candidate], copies: int = 1) -> Sweep:
+        """Each combination of the settings' lists with the `outlines`. `copies` such sweeps will run."""
         settings = self.settings
-        lists = (by_batch, settings.lr, settings.clip, settings.mechanism, settings.sigmas or _PRIVATE_SIGMAS)
+        lists = (outlines, settings.lr, settings.clip, settings.mechanism, settings.sigmas or _PRIVATE_SIGMAS)
         count = copies * settings.seeds * math.prod(len(values) or 1 for values in lists)
         if count > _MOST_TRIALS:
             sources = "The lists, the `clients` and `seeds`" if copies > 1 else "The lists and `seeds`"
             raise InputError(f"{sources} make {count:,} trials; the limit is {_MOST_TRIALS:,}. Shorten one.")
         candidates: list[Candidate] = []
         notes: list[str] = []
-        for jobs in by_batch:
-            private = list(self._private_jobs(jobs, notes)) if "dp-sgd" in settings.mechanism else []
+        for outline in outlines:
+            private = list(self._private(outline, notes)) if "dp-sgd" in settings.mechanism else []
             for lr in settings.lr or (self._default_lr,):
-                if noisy := list(self._noisy(jobs, private, lr)):
-                    candidates += [self._baseline(max(noisy, key=lambda each: each.trial.steps)), *noisy]
+                if noisy := list(self._noisy(outline, private, lr)):
+                    longest = max(noisy, key=lambda each: each.trial.steps)
+                    candidates += [self._finished(longest.baseline()), *noisy]
         if not candidates:
             raise UnreachableError(
                 f"At every sigma, one {self._unit} spends more than `epsilon`. Raise `sigmas` or the budget."
@@ -66,14 +66,14 @@ class Planner:
     def _unit(self) -> str:
         return "round" if self.settings.federation else "step"
 
-    def _private_jobs(self, jobs: Jobs, notes: list[str]) -> Iterator[Jobs]:
-        """The jobs under dp-sgd, at each of its sigmas."""
+    def _private(self, outline: Candidate, notes: list[str]) -> Iterator[Candidate]:
+        """The outline under dp-sgd, at each of its sigmas."""
         settings = self.settings
         pca_sigma = settings.pca_sigma if settings.pca else 0.0
-        jobs = jobs.changed(mechanism="dp-sgd", clipping=settings.clipping, pca_sigma=pca_sigma)
+        outline = outline.changed(mechanism="dp-sgd", clipping=settings.clipping, pca_sigma=pca_sigma)
         most = int(ROUNDS.most) if settings.federation else _MOST_STEPS_UNTIL_SPENT
-        for sigma in sorted(set(self._private_sigmas(jobs.planned)) - {0}):
-            noisy = jobs.changed(sigma=sigma)
+        for sigma in sorted(set(self._private_sigmas(outline.planned)) - {0}):
+            noisy = outline.changed(sigma=sigma)
             if not (settings.until_spent and settings.epsilon):
                 yield noisy
             elif (length := self.solver.longest(noisy.planned, settings.epsilon)) > most:
@@ -83,10 +83,10 @@ class Planner:
                 )
             elif length:
                 job = noisy.planned.of_length(length)
-                yield Jobs(tried=job, planned=job)
+                yield Candidate(tried=job, planned=job)
             else:
                 notes.append(
-                    f"Sigma {rounding.exact(sigma)} at batch {noisy.tried.trial.batch_size} is left out: "
+                    f"Sigma {rounding.exact(sigma)} at batch {noisy.trial.batch_size} is left out: "
                     f"one {self._unit} spends more than the budget."
                 )
 
@@ -99,43 +99,35 @@ class Planner:
             return [max(float(rounding.up(solved * factor, 3)), 0.05) for factor in _AROUND_SOLVED]
         return [*(settings.sigmas or _PRIVATE_SIGMAS), solved]
 
-    def _noisy(self, jobs: Jobs, private: Sequence[Jobs], lr: float) -> Iterator[Candidate]:
+    def _noisy(self, outline: Candidate, private: Sequence[Candidate], lr: float) -> Iterator[Candidate]:
         settings = self.settings
         for mechanism in settings.mechanism:
             if mechanism == "dp-sgd":
                 for clip, each in product(settings.clip, private):
-                    yield self._candidate(each.changed(lr=lr, clip=clip))
+                    yield self._finished(each.changed(lr=lr, clip=clip))
                 continue
             layers = settings.noise_layers if mechanism == "hidden" else None
             for sigma in sorted(set(settings.sigmas or _OTHER_SIGMAS) - {0}):
-                yield self._candidate(
-                    jobs.changed(lr=lr, mechanism=mechanism, sigma=sigma, noise_layers=layers)
+                yield self._finished(
+                    outline.changed(lr=lr, mechanism=mechanism, sigma=sigma, noise_layers=layers)
                 )
 
-    def _baseline(self, longest: Candidate) -> Candidate:
-        tried, planned = (
-            replace(job, trial=job.trial.baseline()) for job in (longest.tried, longest.planned)
-        )
-        return self._candidate(Jobs(tried=tried, planned=planned))
-
-    def _candidate(self, jobs: Jobs) -> Candidate:
-        """Its series is named for the mechanism, and for those of its settings that the sweep varies."""
-        trial = jobs.tried.trial
+    def _finished(self, candidate: Candidate) -> Candidate:
+        """With its schedule, and a series that names the mechanism and the settings that the sweep varies."""
+        trial = candidate.trial
         words: list[str] = ["baseline" if trial.mechanism == "none" else trial.mechanism]
         for name, word in (("clip", "clip"), ("lr", "lr"), ("batch_size", "batch")):
             if len(getattr(self.settings, name)) > 1 and (value := getattr(trial, name)) is not None:
                 words.append(f"{word} {value if isinstance(value, str) else rounding.exact(value)}")
-        tried = jobs.tried.changed(decay_steps=self._decay_steps(jobs))
-        return Candidate(series=", ".join(words), tried=tried, planned=jobs.planned)
+        return replace(candidate.changed(decay_steps=self._decay_steps(candidate)), series=", ".join(words))
 
-    def _decay_steps(self, jobs: Jobs) -> int:
-        trial, epochs = jobs.tried.trial, self.settings.decay_epochs
+    def _decay_steps(self, candidate: Candidate) -> int:
+        trial, epochs = candidate.trial, self.settings.decay_epochs
         if self.settings.lr_decay == 1:
             return 0
         if epochs is None:
             return trial.steps
         if trial.rounds:
-            return math.ceil(
-                epochs * trial.steps / (trial.rounds.count * Fraction(trial.rounds.local_epochs))
-            )
-        return math.ceil(epochs * jobs.planned.sizes[0] / trial.batch_size)
+            all_epochs = trial.rounds.count * Fraction(trial.rounds.local_epochs)
+            return math.ceil(trial.steps * epochs / all_epochs)
+        return math.ceil(epochs * candidate.planned.sizes[0] / trial.batch_size)

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from dpcalc.calibration.jobs import Sweep
-from dpcalc.calibration.lengths import jobs_by_batch
+from dpcalc.calibration.lengths import outlines
 from dpcalc.calibration.own_sigmas import OwnSweeps, Picks
 from dpcalc.calibration.planning import Planner
 from dpcalc.calibration.results import Calibration
@@ -24,7 +24,7 @@ def run_sweep(
 ) -> tuple[Calibration, Sweep, Study | None]:
     """The result, the sweep with a candidate for each of its rows, and the study that keeps its trials."""
     settings = planner.settings
-    by_batch = jobs_by_batch(settings, tuple(subject.holders.values()))
+    by_batch = outlines(settings, tuple(subject.holders.values()))
     own = OwnSweeps(planner, by_batch) if settings.federation and settings.federation.per_client else None
     sweeps = own.sweeps if own else [planner.sweep(by_batch)]
     study = Study(settings.out) if settings.out else None

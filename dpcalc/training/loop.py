@@ -48,10 +48,10 @@ def train(
     last = min(-(-trial.batch_size // as_run.batch_size), trial.steps)
     mean = _MeanWeights(mechanism.parameters, last) if trial.drawn_batch else None
     batches = batches or streams.numpy("batches")
-    taken = 0
-    with streams.as_default("dropout", x.device):
+    taken, size = 0, len(y)
+    with streams.as_default("dropout", y.device):
         for taken, number in enumerate(range(trial.steps) if steps is None else steps, start=1):
-            batch = poisson_batch(len(x), as_run.batch_size / len(x), batches).to(x.device)
+            batch = poisson_batch(size, as_run.batch_size / size, batches).to(y.device)
             mechanism.compute(x.index_select(0, batch), y.index_select(0, batch))
             optimizer.step(number)
             if mean and number >= trial.steps - last:

@@ -73,10 +73,12 @@ def _in_workers(
     workers = jobs - 1 if here else jobs
     pool = ProcessPoolExecutor(workers, initializer=_start, initargs=(packed, os.getpid()), env=ONE_THREAD)
     sent: list[Future[TrialRecord]] = []
+    sending = threading.Lock()
 
     def in_worker(trial: Trial) -> TrialRecord:
-        future: Future[TrialRecord] = pool.submit(_call, trial)
-        sent.append(future)
+        with sending:
+            future: Future[TrialRecord] = pool.submit(_call, trial)
+            sent.append(future)
         return future.result()
 
     # loky would queue trials ahead. Behind a thread for each worker, this process can still take them back.
@@ -106,9 +108,10 @@ def _in_workers(
     finally:
         feeders.shutdown(wait=False, cancel_futures=True)
         # loky prints a traceback if it is killed with work that it has not queued.
-        while not all(future.running() or future.done() for future in sent):
-            time.sleep(0.01)
-        pool.shutdown(kill_workers=True)
+        with sending:
+            while not all(future.running() or future.done() for future in sent):
+                time.sleep(0.01)
+            pool.shutdown(kill_workers=True)
 
 
 def _start(packed: bytes, parent: int) -> None:

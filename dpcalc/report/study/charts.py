@@ -56,7 +56,7 @@ class Figures:
     keys: Sequence[Trace]
 
 
-def row_of(charts: Sequence[Chart]) -> Figures:
+def side_by_side(charts: Sequence[Chart]) -> Figures:
     """Draw charts whose lines are all `Trace`s."""
     width = _ROW_WIDTH / max(len(charts), 2)
     keys = {trace.label: trace for chart in charts for trace in _traces(chart)}

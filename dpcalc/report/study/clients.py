@@ -7,7 +7,7 @@ from dataclasses import replace
 from dpcalc import rounding
 from dpcalc.calibration.results import Calibration, ClientRow
 from dpcalc.figures import Chart, Line
-from dpcalc.report.study.charts import Trace, distinct_colours, row_of
+from dpcalc.report.study.charts import Trace, distinct_colours, side_by_side
 from dpcalc.report.study.panels import featured_row, several
 from dpcalc.report.study.shading import shortened
 from dpcalc.report.writers.html import Section, fill
@@ -47,7 +47,7 @@ def clients_section(result: Calibration) -> Section | None:
     across = -(-len(charts) // rows)
     body = fill(
         "clients.html",
-        rows=[row_of(charts[start : start + across]) for start in range(0, len(charts), across)],
+        rows=[side_by_side(charts[start : start + across]) for start in range(0, len(charts), across)],
         delta=rounding.exact(result.delta),
         drawn=len(by_row[shown[0]]),
         clients=result.federation.clients,

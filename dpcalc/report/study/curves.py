@@ -16,7 +16,7 @@ from dpcalc.report.study.charts import (
     distinct_colours,
     is_wide,
     ordered_colours,
-    row_of,
+    side_by_side,
 )
 from dpcalc.report.study.panels import Panel, panels, recommended_row, several
 from dpcalc.report.study.shading import HeatTable, heat_table
@@ -99,7 +99,7 @@ def _curves(result: Calibration, panel: Panel) -> Figures:
     ]
     log, least, most = is_wide(losses), min(losses, default=0), max(losses, default=1)
     limits = (least / 1.3, most * 1.3) if log else (0, most * 1.05)
-    return row_of(
+    return side_by_side(
         [replace(one, y_limits=(0, 101)) for one in accuracy]
         + [replace(one, log_y=log, y_limits=limits) for one in loss]
     )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 _LONGEST_NAME = 40
-_LONGEST_LEVEL_HEADING = 4
+_LONGEST_FLAT_HEADING = 4
 # From here up, white text has more contrast than black.
 _DARK = 0.68
 
@@ -33,7 +33,7 @@ class HeatTable:
 
     @property
     def upright(self) -> bool:
-        return max(map(len, self.columns)) > _LONGEST_LEVEL_HEADING
+        return max(map(len, self.columns)) > _LONGEST_FLAT_HEADING
 
 
 def heat_table(names: Sequence[str], texts: Sequence[Sequence[str]], shades: NDArray[Any]) -> HeatTable:

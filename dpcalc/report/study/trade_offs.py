@@ -5,7 +5,7 @@ from dataclasses import replace
 from dpcalc import rounding
 from dpcalc.calibration.results import Calibration, Row
 from dpcalc.figures import Chart
-from dpcalc.report.study.charts import INK, Trace, baseline_colours, distinct_colours, is_wide, row_of
+from dpcalc.report.study.charts import INK, Trace, baseline_colours, distinct_colours, is_wide, side_by_side
 from dpcalc.report.study.panels import by_series, recommended_row, several
 from dpcalc.report.writers.html import Section, fill
 
@@ -17,7 +17,7 @@ def noise_section(result: Calibration) -> Section | None:
     if own_sigmas or not any(chart.lines for chart in charts):
         return None
     diverged = several(row.label for row in result.rows if row.diverged)
-    body = fill("noise.html", figures=row_of(charts), seeds=result.seeds, diverged=diverged)
+    body = fill("noise.html", figures=side_by_side(charts), seeds=result.seeds, diverged=diverged)
     return Section(title="SNR, PoS and PoA against sigma", body=body)
 
 
@@ -26,7 +26,7 @@ def privacy_section(result: Calibration) -> Section:
     charts = [_chart(result, "epsilon", metric, title, scale=100) for metric, title in metrics.items()]
     body = fill(
         "privacy.html",
-        figures=row_of(_with_budget(charts, result.target_epsilon)) if charts[0].lines else None,
+        figures=side_by_side(_with_budget(charts, result.target_epsilon)) if charts[0].lines else None,
         delta=rounding.exact(result.delta),
         unprotected=several(row.mechanism for row in result.rows if row.sigma and row.epsilon is None),
     )

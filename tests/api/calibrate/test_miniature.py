@@ -10,7 +10,7 @@ from torch import nn
 
 import dpcalc
 from dpcalc.api import calibrate_solving
-from dpcalc.calibration.lengths import jobs_by_batch
+from dpcalc.calibration.lengths import outlines
 from dpcalc.calibration.planning import Planner
 from dpcalc.calibration.settings import describe_sweep
 from dpcalc.calibration.trials import Trial
@@ -24,7 +24,7 @@ from dpcalc.training.streams import Streams
 def planned_trial(size=10_000, **options):
     settings = describe_sweep({"sigmas": 2, "batch_size": 100} | options)
     planner = Planner(settings=settings, solver=calibrate_solving)
-    return planner.sweep(jobs_by_batch(settings, (size,))).candidates[1].trial
+    return planner.sweep(outlines(settings, (size,))).candidates[1].trial
 
 
 def quick(**options):
