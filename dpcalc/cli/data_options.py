@@ -10,8 +10,8 @@ DATA_FLAGS = (
         Option(
             name="data",
             kind="path",
-            help="A CSV, TSV, Parquet or .npz file, or a folder of IDX files, of CIFAR-10 batches or of "
-            "images by class. Default: scikit-learn's digits.",
+            help="A table (CSV, Excel, Parquet, JSON Lines or ARFF), an .npz file, or a folder of IDX files, "
+            "of CIFAR-10 batches or of images by class. Default: scikit-learn's digits.",
         ),
         Option(name="test_data", kind="path", help="A test set in the same form. Default: a part of --data."),
         Option(name="limit", metavar="COUNT", help="Use a seeded subset of this many examples."),
@@ -35,10 +35,11 @@ DATA_FLAGS = (
         Option(
             name="label",
             metavar="COLUMN",
-            help="The column to predict. Default: the one named label, class, target or y.",
+            help="The column to predict. Default: one named label or target, or a last one named class or y.",
         ),
         Option(name="columns", metavar="LIST", help="The feature columns. Default: all but IDs and times."),
         Option(name="drop", metavar="LIST", help="Columns to leave out."),
+        Option(name="keep", metavar="LIST", help="Columns to use although they look like IDs or times."),
         Option(name="categorical", metavar="LIST", help="Columns whose numbers are codes, not amounts."),
         Option(
             name="group",
@@ -59,6 +60,14 @@ DATA_FLAGS = (
             choices=tuple(DECIMAL_MARKS),
             help="The decimal mark, point or comma, where the file leaves it open.",
         ),
-        Option(name="encoding", metavar="NAME", help="The file's text encoding. Default: utf-8."),
+        Option(
+            name="encoding",
+            metavar="NAME",
+            help="The file's text encoding. Default: UTF-8, UTF-16 or cp1252.",
+        ),
+        Option(
+            name="no_header", kind="switch", help="The table has none. Its columns are named 1, 2 and so on."
+        ),
+        Option(name="sheet", metavar="NAME", help="The sheet to read, in a workbook with several."),
     ),
 )

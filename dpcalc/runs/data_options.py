@@ -29,6 +29,7 @@ class DataOptions(TypedDict, total=False):
     label: str | None
     columns: Names | None
     drop: Names | None
+    keep: Names | None
     categorical: Names | None
     group: str | None
     window: Number | None
@@ -36,6 +37,8 @@ class DataOptions(TypedDict, total=False):
     missing: str | None
     decimal: str | None
     encoding: str | None
+    no_header: bool | None
+    sheet: str | None
     layout: str | None
     image_size: Number | None
     unscaled: bool | None
@@ -55,6 +58,7 @@ class DataSettings:
     label: str | None = None
     columns: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     group: str | None = None
     window: int | None = None
@@ -62,7 +66,9 @@ class DataSettings:
     missing: Missing = "refuse"
     decimal: str | None = None
     """The mark itself."""
-    encoding: str = "utf-8"
+    encoding: str | None = None
+    no_header: bool = False
+    sheet: str | None = None
     layout: Layout | None = None
     image_size: int | None = None
     unscaled: bool = False
@@ -91,7 +97,7 @@ def describe_data(options: DataOptions) -> DataSettings:
 def _name(name: str, value: object) -> str:
     # A DataFrame's columns may be numbered.
     if not isinstance(value, str | int) or not str(value).strip():
-        raise InputError(f"`{name}` must be a column's name, not {shown(value)}.")
+        raise InputError(f"`{name}` must be a name, not {shown(value)}.")
     return str(value)
 
 
@@ -122,6 +128,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "label": _name,
     "columns": _names,
     "drop": _names,
+    "keep": _names,
     "categorical": _names,
     "group": _name,
     "window": _ROWS.count,
@@ -129,6 +136,8 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "missing": lambda name, value: choice(name, value, MISSING_RULES),
     "decimal": _decimal,
     "encoding": _encoding,
+    "no_header": _switch,
+    "sheet": _name,
     "layout": lambda name, value: choice(name, value, LAYOUTS),
     "image_size": _IMAGE_SIDE.count,
     "unscaled": _switch,

@@ -10,7 +10,7 @@ import torch
 from dpcalc.errors import InputError
 from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.inputs import Inputs, check_alike, fit_inputs
-from dpcalc.training.data.labels import check_classes, listed, rare_classes, recode
+from dpcalc.training.data.labels import check_classes, listed, rare_classes, recode, spelling_notes
 from dpcalc.training.data.records import Array, Coded, Data, Examples, Source, Split
 from dpcalc.training.data.scaling import chunks
 from dpcalc.training.data.splitting import split, subset
@@ -50,7 +50,9 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
     train, val, test = splits.values()
     # Counted from the settings, since a subset overlaps less than the job that it stands for.
     overlap = 1 if window is None else math.ceil(window / (settings.stride or window))
-    notes = [*main.notes, *input_notes]
+    notes = [*main.notes, *spelling_notes(source), *input_notes]
+    if source.test is not None and source.test.notes:
+        notes.append(" ".join(["For the test set:", *source.test.notes]))
     if overlap > 1:
         notes.append(
             "Windows overlap, so epsilon protects one window and not one row. For a row's epsilon, account "

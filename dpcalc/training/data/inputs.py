@@ -25,7 +25,7 @@ def fit_inputs(examples: Examples, train: Array, settings: DataSettings) -> tupl
 
         rows = train if window is None else np.flatnonzero(windows_per_row(train, window, len(examples)))
         encode = Encoder(features, rows, unscaled=settings.unscaled)
-        return lambda part, starts: _tensor(encode(part.features, starts, window)), encode.notes
+        return lambda part, starts: encode(part.features, starts, window), encode.notes
     geometry, notes = features.geometry(train, settings.image_size)
 
     def decoded(part: Examples, positions: Array) -> torch.Tensor:

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from dpcalc.errors import InputError
-from dpcalc.training.data.records import Array, Coded
+from dpcalc.training.data.records import Array, Coded, Source
 
 MAX_CLASSES = 1000
 _MAX_FRACTIONAL_CLASSES = 20
 # Health statistics commonly suppress the counts below this.
 _LEAST_NAMED = 11
+_MERGED = "with spellings merged that differ in case, spacing or a final '.' or '.0'"
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 
 
@@ -36,11 +37,29 @@ def tidy(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).replace("\0", " ").split())
 
 
+def plain_number(name: str) -> str:
+    """A whole number without the zeros that a float or a spreadsheet gives it."""
+    return re.sub(r"^([+-]?\d+)[.,]0{1,2}$", r"\1", name)
+
+
 def spelling_key(name: str) -> str:
-    """What two spellings of one name share. Short codes, such as letters and genotypes, keep their case."""
+    """What two spellings of one name share. Codes, such as letters, ratings and genotypes, keep their case.
+
+    >>> [spelling_key(name) for name in ("Yes.", "NO", "Aaa", "AaBbCc")]
+    ['yes', 'no', 'Aaa', 'AaBbCc']
+    """
     name = name.removesuffix(".")
     folded = name.casefold()
-    return folded if len(name) > 2 or folded == "no" else name
+    is_code = len(set(folded)) <= 2 or folded[::2] == folded[1::2]
+    return name if is_code and folded not in ("no", "off") else folded
+
+
+def spelling_remarks(column: Coded) -> list[str]:
+    """What became of names that are nearly alike."""
+    remarks = [_MERGED] if column.merged else []
+    if len({name.casefold() for name in column.names}) < len(column.names):
+        remarks.append("with codes kept apart that differ only in case")
+    return remarks
 
 
 def code(codes: Array, values: Sequence[object]) -> Coded:
@@ -49,7 +68,7 @@ def code(codes: Array, values: Sequence[object]) -> Coded:
     >>> code(np.array([0, 1, 2]), ["10", " 2.0", "2"]).names
     ('2', '10')
     """
-    texts = [re.sub(r"^([+-]?\d+)[.,]0{1,2}$", r"\1", tidy(str(value))) for value in values]
+    texts = [plain_number(tidy(str(value))) for value in values]
     counts = np.bincount(codes, minlength=len(texts))
     usual: dict[str, str] = {}
     for position in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
@@ -60,7 +79,9 @@ def code(codes: Array, values: Sequence[object]) -> Coded:
         keys = sorted(usual, key=lambda key: (key.casefold(), key))
     order = {key: position for position, key in enumerate(keys)}
     recode = np.array([order.get(spelling_key(text), -1) for text in texts], dtype=np.int64)
-    return Coded(codes=recode[codes], names=tuple(usual[key] for key in keys))
+    names = tuple(usual[key] for key in keys)
+    merged = np.flatnonzero(np.bincount(recode[counts > 0]) > 1)
+    return Coded(codes=recode[codes], names=names, merged=tuple(names[index] for index in merged))
 
 
 def code_array(values: Array, what: str) -> Coded:
@@ -101,6 +122,20 @@ def rare_classes(labels: Coded, groups: Coded | None) -> tuple[str, ...]:
         pairs = np.unique(groups.codes.astype(np.int64) * count + labels.codes)
         rare |= np.bincount(pairs % count, minlength=count) < min(_LEAST_NAMED, len(groups.names) // 2 + 1)
     return tuple(labels.names[index] for index in np.flatnonzero(rare))
+
+
+def spelling_notes(source: Source) -> list[str]:
+    """What became of labels and groups that are nearly alike. A rare class goes unnamed."""
+    labels, groups, notes = source.train.labels, source.train.groups, []
+    if remarks := spelling_remarks(labels):
+        notes.append(f"Labels are read {', '.join(remarks)}.")
+    if common := sorted(set(labels.merged) - set(rare_classes(labels, groups))):
+        notes[-1] += f" Among the merged: {listed(common)}."
+    if groups is not None and (remarks := spelling_remarks(groups)):
+        notes.append(f"Groups are read {', '.join(remarks)}.")
+    if any(set(part.labels.names) - set(labels.names) for part in (source.val, source.test) if part):
+        notes.append(f"Held-out labels are matched to the training data's, {_MERGED}.")
+    return notes
 
 
 def recode(column: Coded, names: tuple[str, ...]) -> Array:

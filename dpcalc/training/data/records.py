@@ -54,6 +54,8 @@ class Coded:
 
     codes: Array
     names: tuple[str, ...]
+    merged: tuple[str, ...] = ()
+    """The names that were spelt in several ways."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -21,10 +21,12 @@ class Selected(Tensor):
     Taking some of its examples copies only those. Any other operation works on a copy of the whole.
     """
 
-    _parts: tuple[Array, Array, float]
+    _parts: tuple[Any, Array, float]
 
-    def __new__(cls, values: Array, positions: Array, divisor: float) -> Self:
-        if not values.flags.c_contiguous:  # Gathering scattered values for each batch would be slow.
+    def __new__(cls, values: Any, positions: Array, divisor: float) -> Self:
+        """`values` is an array, or a table's `PackedRows`."""
+        # Gathering scattered values for each batch would be slow.
+        if isinstance(values, np.ndarray) and not values.flags.c_contiguous:
             values, positions = np.ascontiguousarray(values[positions]), np.arange(len(positions))
         # A stand-in of the right shape, in the memory of one number.
         self = torch.tensor(np.float32("nan")).expand(len(positions), *values.shape[1:]).as_subclass(cls)

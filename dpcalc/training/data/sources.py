@@ -14,13 +14,25 @@ from dpcalc.training.data.arrays import read_arrays
 from dpcalc.training.data.cifar import cifar_batches, read_cifar
 from dpcalc.training.data.digits import read_digits
 from dpcalc.training.data.idx import idx_sets, read_idx
+from dpcalc.training.data.labels import listed
 from dpcalc.training.data.npz import read_npz
 from dpcalc.training.data.records import Examples, Source
 from dpcalc.training.data.torch_dataset import read_dataset
 
-_TABLE_OPTIONS = ("label", "group", "columns", "drop", "categorical", "window", "decimal")
+_TABLE_OPTIONS = (
+    "label",
+    "group",
+    "columns",
+    "drop",
+    "categorical",
+    "keep",
+    "window",
+    "decimal",
+    "no_header",
+    "sheet",
+)
 _CONVERT = {
-    (".xlsx", ".xls", ".ods", ".numbers"): "Save the sheet as CSV in UTF-8.",
+    (".numbers", ".feather"): "Convert it to CSV or Parquet.",
     (
         ".npy",
         ".pt",
@@ -31,7 +43,6 @@ _CONVERT = {
         ".mat",
     ): "Save the arrays with numpy.savez, as x and y.",
     (".zip", ".tar", ".tgz", ".tar.gz", ".xz"): "Unpack it first.",
-    (".json", ".jsonl", ".arff", ".feather"): "Convert it to CSV or Parquet.",
     ("ubyte", "ubyte.gz", ".png", ".jpg", ".jpeg"): "Give the folder of the whole data set.",
 }
 
@@ -43,9 +54,12 @@ def read(data: Any, settings: DataSettings, seed: int, like: Examples | None = N
             raise InputError("The path of the data is empty. Name a file or a folder.")
         try:
             path = Path(os.path.expanduser(data))  # noqa: PTH111 (Path's own raises for an unknown user)
-            return _read_path(path, settings, like)
+            source = _read_path(path, settings, like)
         except OSError as error:
             raise InputError(f"{error.filename or data} cannot be read: {error.strerror or error}.") from None
+        # The folders above it may name the user.
+        notes = (f"The data is {listed([path.absolute().name])}.", *source.train.notes)
+        return replace(source, train=replace(source.train, notes=notes))
     arrays = isinstance(data, tuple | list) and len(data) in (2, 3)
     if _is_frame(data) or (arrays and len(data) == 2 and _is_frame(data[0])):
         return _read_table(data, settings, like)
@@ -68,6 +82,8 @@ def _read_path(path: Path, settings: DataSettings, like: Examples | None) -> Sou
     name = path.name.lower()
     if not path.exists():
         raise InputError(f"{path} does not exist. Give the path of a data file or folder on this machine.")
+    if path.is_dir() and _is_parquet_folder(path):
+        return _read_table(path, settings, like)
     if path.is_dir() or name.endswith(".bin"):
         _refuse_table_options(settings, f"the images of {path}")
         if path.is_file() or cifar_batches(path):
@@ -88,19 +104,24 @@ def _read_path(path: Path, settings: DataSettings, like: Examples | None) -> Sou
 
 def _read_table(data: Any, settings: DataSettings, like: Examples | None) -> Source:
     """From a file, a DataFrame, or a DataFrame and its labels."""
-    from dpcalc.training.data.tables.delimited import read_delimited
     from dpcalc.training.data.tables.examples import table_examples
+    from dpcalc.training.data.tables.formats import read_file
     from dpcalc.training.data.tables.frame import GIVEN_LABELS, read_frame, read_frame_and_labels
-    from dpcalc.training.data.tables.parquet import read_parquet
 
     if isinstance(data, Path):
-        parquet = data.suffix.lower() in (".parquet", ".pq")
-        table = read_parquet(data) if parquet else read_delimited(data, settings)
+        table = read_file(data, settings)
     elif _is_frame(data):
         table = read_frame(data)
     else:
         table, settings = read_frame_and_labels(*data), replace(settings, label=GIVEN_LABELS)
     return Source(train=table_examples(table, settings, like))
+
+
+def _is_parquet_folder(folder: Path) -> bool:
+    """Whether it holds nothing else, but for what Arrow skips, such as Spark's _SUCCESS."""
+    files = (path for path in folder.rglob("[!._]*") if path.is_file())
+    first = next(files, folder)
+    return first.suffix in (".parquet", ".pq") and all(path.suffix == first.suffix for path in files)
 
 
 def _is_frame(data: object) -> bool:

@@ -23,6 +23,7 @@ def message_of(data, **options):
         (ROWS, "outcome"),
         (ROWS, "Secret"),
         (ROWS, None),
+        (ROWS, "Secret 5"),
         (WORDS, "Secret"),
         ("Secret,NA,a\n" + ROWS, "outcome"),
         ("name,pay,kind\n" + ROWS, "name"),
@@ -31,7 +32,7 @@ def message_of(data, **options):
         ("name,pay,kind\n" + ROWS + '"Secret,7770,a\n' + ROWS, "kind"),
         ("pay;kind\n" + "7.770;a\n900;b\n" * 9, "kind"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_no_message_prints_a_cell_of_a_file(text, label, tmp_path):
     (tmp_path / "t.csv").write_text(text)

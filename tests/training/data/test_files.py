@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 from dpcalc import InputError
 from dpcalc.training.data import load
@@ -106,10 +106,10 @@ def test_cifar(tmp_path):
         load(tmp_path)
 
 
-def write_images(folder, images, suffix="png"):
+def write_images(folder, images, suffix="png", **options):
     for position, (image, label) in enumerate(zip(images, LABELS, strict=True)):
         (folder / str(label)).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(folder / str(label) / f"{position:02}.{suffix}")
+        Image.fromarray(image).save(folder / str(label) / f"{position:02}.{suffix}", **options)
 
 
 @pytest.mark.parametrize("images", [GREY, np.moveaxis(PIXELS, 1, 3)])
@@ -130,7 +130,7 @@ def test_test_images_take_the_size_and_colours_of_the_training_ones(tmp_path):
     write_images(tmp_path / "Test", np.moveaxis(PIXELS, 1, 3), "jpg")
     data = load(tmp_path)
     assert data.test.x.shape == (30, 1, 32, 64)
-    assert "resized to 64 by 32" in data.notes[0]
+    assert "resized to 64 by 32" in data.notes[1]
     assert load(tmp_path, image_size=8).train.x.shape[1:] == (1, 8, 8)
 
 
@@ -142,3 +142,43 @@ def test_a_broken_image_and_an_empty_folder_are_named(tmp_path):
     broken.write_bytes(broken.read_bytes()[:50])
     with pytest.raises(InputError, match=r"12\.png cannot be read as an image"):
         load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "deep",
+    [
+        GREY.astype(np.int32),
+        GREY.astype(np.int32) * 100_000,
+        GREY.astype(np.uint16) * 16,
+        GREY.astype(np.float32) / 255,
+        GREY.astype(np.float32) * 8 - 1000,
+    ],
+)
+def test_deep_images_keep_their_levels(deep, tmp_path):
+    write_images(tmp_path, deep, "tif")
+    data = load(tmp_path)
+    assert data.fingerprint == load((GREY, LABELS)).fingerprint
+    assert "more than 8 bits" in data.notes[1]
+
+
+def test_a_pixel_that_is_no_number_is_refused(tmp_path):
+    write_images(tmp_path, np.where(GREY > 200, np.nan, GREY).astype(np.float32), "tif")
+    with pytest.raises(InputError, match="NaN or infinite"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(("ink", "ground", "seen"), [(0, "white", 255 - GREY), (255, "black", GREY)])
+def test_ink_shows_on_a_transparent_ground(ink, ground, seen, tmp_path):
+    write_images(tmp_path, np.stack([np.full_like(GREY, ink), GREY], axis=-1))
+    data = load(tmp_path)
+    assert data.fingerprint == load((seen, LABELS)).fingerprint
+    assert f"Transparent pixels are read as {ground}." in data.notes
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif"])
+def test_an_image_is_turned_as_its_exif_says(suffix, tmp_path):
+    upright = np.broadcast_to(np.linspace(0, 250, 16, dtype=np.uint8)[:, None], (30, 16, 8))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    write_images(tmp_path, np.rot90(upright, axes=(1, 2)), suffix, exif=exif)
+    torch.testing.assert_close(load(tmp_path).train.x[0][0], scaled(upright[0]), atol=0.02, rtol=0)

@@ -179,12 +179,12 @@ def test_an_unusable_column_is_named(change, options, message, frame, read):
     [
         ("", "table.csv", "holds no table"),
         ("a,kind\n", "table.csv", "holds no table"),
-        ("1.5,2,x\n2.5,3,z\n", "table.csv", "Add a header row"),
+        ("1.5,2,x\n2.5,3,z\n", "table.csv", "Set `no_header`"),
         ("kind,a,kind\nx,1,x\n", "table.csv", "two columns named 'kind'"),
-        ("a,kind\nKöln,x\n".encode("cp1252"), "table.csv", "name its `encoding`"),
+        ("a,kind\nKöln,x\n".encode("utf-16-le"), "table.csv", "name its `encoding`"),
         ("a,kind\n1,x\n", "table.parquet", "cannot be read as Parquet"),
         ("a,kind\n1,x\n", "table.csv.gz", "cannot be read"),
-        ("PK", "table.xlsx", "Save the sheet as CSV"),
+        ("PK", "table.xlsx", "cannot be read as a workbook"),
     ],
 )
 def test_an_unusable_file_gets_its_cause(content, name, message, read):
@@ -217,7 +217,7 @@ def test_gaps_are_dropped_or_filled_on_request(frame):
 
 def test_columns_are_chosen_and_typed_on_request(frame):
     frame = frame.assign(store_id=np.arange(SIZE) % 4)
-    assert "'store_id' (an ID)" in load(frame, label="kind").notes[0]
+    assert "'store_id' (an ID)" in load(frame, label="kind").notes[1]
     assert load(frame, label="kind", columns="Age, store_id").train.x.shape[1] == 2
     assert load(frame, label="kind", drop="city", categorical="store_id").train.x.shape[1] == 2 + 4
 

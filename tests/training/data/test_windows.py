@@ -94,7 +94,7 @@ def test_impossible_windows_are_explained(labels, options, message):
 def test_windows_of_a_given_test_set_keep_to_its_groups():
     rows = np.arange(600)
     frame = pd.DataFrame({"trip": rows // 15, "level": rows // 15 * 2.0, "label": rows // 300})
-    options = {"window": 10, "group": "trip", "unscaled": True}
+    options = {"window": 10, "group": "trip", "keep": "level", "unscaled": True}
     x = load(frame, test_data=frame, **options).test.x
     assert len(x) == 40
     assert (x == x[:, :, :1]).all()

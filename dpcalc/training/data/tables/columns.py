@@ -1,6 +1,5 @@
-"""What one column holds: numbers, categories, or something that is no feature."""
+"""What one column holds: numbers or categories."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,20 +9,12 @@ import pyarrow.compute as pc
 from dpcalc.errors import InputError
 from dpcalc.training.data.labels import is_number, listed
 from dpcalc.training.data.records import Array
-from dpcalc.training.data.tables.numerals import MISSING_WORDS, Reading, plain_numbers, read_numbers, sample
+from dpcalc.training.data.tables.numerals import MISSING_WORDS, Marks, Reading, read_numbers
 from dpcalc.training.data.tables.table import Table
 
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|idx|row[\W_]?(number|no)|#)|.*[a-z](Id|ID)")
-_UNNAMED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
-_TIME_NAME = re.compile(r"(.*[\W_])?(time|timestamp|date|datetime|ts)([\W_].*)?", re.IGNORECASE)
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_TIME = re.compile(
-    rf"\d{{4}}([-/.])\d\d?\1\d\d?(\D|$)|\d\d?([-/.])\d\d?\3\d\d(\d\d)?(\D|$)|\d\d?:\d\d(\D|$)"
-    rf"|(\w+, )?(\d\d?\W+{_MONTH}|{_MONTH}\W+\d\d?\w*)\W+\d\d",
-    re.IGNORECASE,
-)
-# Fewer rows could count up by chance.
-_LEAST_COUNTED_ROWS = 12
+# Other words for a gap, such as "NA" and "None", are also names.
+_GAP_SIGNS = ("?", "\\N", "#N/A", "<NA>")
+_CODE = r"^[A-Z][^a-z]*$"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,7 +45,7 @@ def categories(table: Table, name: str) -> Categories:
             f"{table.title}, column {listed([name])} holds values of type {column.type}, which are neither "
             "numbers nor text. Spread them over several columns, or leave the column out with `drop`."
         ) from None
-    coded = text.combine_chunks().dictionary_encode()
+    coded = pc.if_else(pc.is_in(text, pa.array(_GAP_SIGNS)), "", text).combine_chunks().dictionary_encode()
     return Categories(codes=coded.indices.to_numpy(), cells=coded.dictionary)
 
 
@@ -67,47 +58,61 @@ def absent_names(column: Categories) -> Array:
     return column.missing
 
 
-def numbers(table: Table, name: str, mark: str | None, *, required: bool = False) -> Array | None:
-    """The column as numbers, with NaN where one is missing, or None if it holds categories."""
-    column = table.cells[name]
+def feature(
+    table: Table, name: str, marks: Marks, *, numeric: bool = False
+) -> tuple[Array | Categories, str]:
+    """The column as numbers, with NaN for a gap, or else as categories; and a remark on any guess."""
+    column, remark = table.cells[name], ""
     if any(test(column.type) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)):
         values = np.asarray(column.cast(pa.float64(), safe=False).to_numpy())
-    elif is_text(column) or required:
-        reading = _reading(table, name, mark)
+    elif is_text(column) or numeric:
+        reading = _reading(table, name, marks)
         if reading.stray.any():
-            if required or _mostly_numbers(column, reading):
-                position = int(reading.stray.argmax())
-                raise InputError(
-                    f"{table.cell(name, position)} holds text among numbers. Correct "
-                    "the cell, or name the column in `categorical` or in `drop`."
-                )
-            return None
-        values = reading.values
+            if not numeric and not _mostly_numbers(column, reading):
+                return categories(table, name), ""
+            if not numeric and _codes(column, reading):
+                return categories(table, name), "Taken for codes, as whole numbers mix with capitals"
+            raise InputError(
+                f"{table.cell(name, int(reading.stray.argmax()))} holds text among numbers. Correct the "
+                "cell, or name the column in `categorical` or in `drop`."
+            )
+        if reading.currencies > 1:
+            raise InputError(
+                f"{table.title}, column {listed([name])} has amounts in {reading.currencies} currencies. "
+                "Convert them to one, or name the column in `drop`."
+            )
+        values, remark = reading.values, reading.remark
     else:
-        return None
+        return categories(table, name), ""
     if np.isinf(values).any():
         raise InputError(f"{table.cell(name, int(np.isinf(values).argmax()))} is infinite. Correct the cell.")
-    return values
+    return values, remark
 
 
-def _reading(table: Table, name: str, mark: str | None) -> Reading:
+def _reading(table: Table, name: str, marks: Marks) -> Reading:
     text = table.cells[name].cast(pa.string())
-    first = read_numbers(text, mark or ".")
-    if mark and not first.stray.any():
+    first = read_numbers(text, marks.likely)
+    if marks.certain and not first.stray.any():
         return first
-    other = read_numbers(text, "." if mark == "," else ",")
+    other = read_numbers(text, "." if marks.likely == "," else ",")
     if first.stray.any() or other.stray.any():
         return min(first, other, key=lambda reading: np.count_nonzero(reading.stray))
     differs = np.abs(first.values - other.values) > 0
-    # A mark that changes every value changes only the column's scale.
-    mixed = differs.any() and (~differs & (np.abs(first.values) > 0)).any()
-    if mixed and (table.separator == ";" or plain_numbers(text) is None):
-        position = int(differs.argmax())
+    # A point in every value changes only the column's scale, and is how programs write.
+    mixed = not marks.seen and (~differs & (np.abs(first.values) > 0)).any()
+    if differs.any() and (mixed or (np.abs(first.values) > np.abs(other.values)).any()):
         raise InputError(
-            f"{table.cell(name, position)} holds a number whose mark could be a decimal mark or a "
-            "thousands separator. Set `decimal` to point or comma."
+            f"{table.cell(name, int(differs.argmax()))} holds a number whose mark could be a decimal mark or "
+            "a thousands separator. Set `decimal` to point or comma."
         )
     return first
+
+
+def _codes(column: pa.ChunkedArray, reading: Reading) -> bool:
+    """Whether the words are too many to be slips, and look like "V57" among the likes of "250"."""
+    capitals = pc.match_substring_regex(pc.utf8_trim_whitespace(column.filter(reading.stray)), _CODE)
+    many = pc.sum(capitals).as_py() > max(len(capitals) / 2, len(column) / 100, 2)
+    return bool(many and not (reading.values % 1 > 0).any())
 
 
 def _mostly_numbers(column: pa.ChunkedArray, reading: Reading) -> bool:
@@ -116,33 +121,3 @@ def _mostly_numbers(column: pa.ChunkedArray, reading: Reading) -> bool:
     if len(found) == 0 or len(found) >= np.count_nonzero(reading.stray):
         return len(found) > 0
     return bool(len(np.unique(found)) > pc.count_distinct(column.filter(reading.stray)).as_py())
-
-
-def why_no_feature(table: Table, name: str) -> str | None:
-    """Why a column is left out for its name or its kind of cells, if it is."""
-    column = table.cells[name]
-    if column.null_count == len(column):
-        return "empty"
-    if _UNNAMED_INDEX.fullmatch(name) or _ID_NAME.fullmatch(name):
-        return "an ID"
-    cells = sample(column.cast(pa.string())) if is_text(column) else []
-    if (
-        pa.types.is_temporal(column.type)
-        or sum(_TIME.match(cell) is not None for cell in cells) > len(cells) / 2
-    ):
-        return "a time"
-    return None
-
-
-def why_no_measurement(name: str, values: Array) -> str | None:
-    """Why numbers are left out, if they are. Where rows are sorted by class, their place gives it away."""
-    if np.isnan(values).all():
-        return "empty"
-    if len(values) < _LEAST_COUNTED_ROWS:
-        return None
-    steps = np.diff(values)
-    if (steps == 1).all():
-        return "a row number"
-    if _TIME_NAME.fullmatch(name) and (steps > 0).any() and (steps < 0).sum() <= (steps > 0).sum() / 10:
-        return "a time"
-    return None

@@ -1,12 +1,6 @@
-"""CSV and TSV files, as spreadsheets save them."""
+"""Tables in text, as spreadsheets and programs save them."""
 
-import csv
-import io
 import re
-from dataclasses import dataclass, replace
-from itertools import islice
-from pathlib import Path
-from statistics import mode
 
 import numpy as np
 import pyarrow as pa
@@ -16,37 +10,36 @@ import pyarrow.csv
 from dpcalc.errors import InputError
 from dpcalc.rounding import counted
 from dpcalc.runs.data_options import DataSettings
-from dpcalc.training.data.labels import is_number
-from dpcalc.training.data.tables.numerals import MISSING_WORDS, sample
-from dpcalc.training.data.tables.table import USUAL_LABELS, Table, distinct_names, fold
+from dpcalc.training.data.tables.header import check_header, find_header
+from dpcalc.training.data.tables.table import Table, distinct_names
 
-_SEPARATORS = ",;\t|"
-_HEAD_BYTES = 1 << 22
-_HEAD_ROWS = 200
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Header:
-    separator: str
-    names: tuple[str, ...]
-    row: int
-    last_line: int
-    fit: tuple[bool, bool, float, int]
-    """How well the separator explains the file. Larger is better."""
+_HEAD_CHARACTERS = 1 << 22
+_LINED_UP = re.compile(r"(?![^\n]*[,;|])[^\n]*\S  ")
+_ROWS_IN_QUOTES = re.compile(r'("(?:[^"\n]|"")*+"\r?\n){3}')
 
 
-def read_delimited(path: Path, settings: DataSettings) -> Table:
+def read_delimited(text: str, title: str, settings: DataSettings, separators: str = ",;\t| ") -> Table:
     """Every cell as text, so that a column's type is decided with all of it in view."""
-    content = _utf8(path, settings.encoding)
-    head = content[:_HEAD_BYTES].decode(errors="ignore")
-    labels = {fold(settings.label)} if settings.label else set(USUAL_LABELS)
-    headers = [header for separator in _SEPARATORS if (header := _header(head, separator, labels))]
-    if not headers:
+    head = text[:_HEAD_CHARACTERS]
+    if _ROWS_IN_QUOTES.match(head):
         raise InputError(
-            f"{path} holds no table. It needs a header and rows, in two or more columns that are separated "
-            "by commas, semicolons, tabs or bars."
+            f"{title} has each whole row in quotes, as one cell. Split the rows into columns (in a "
+            "spreadsheet, with Text to Columns), and save it again."
         )
-    header = max(headers, key=lambda header: header.fit)
+    found = [find_header(head, each, settings) for each in separators if each != " "]
+    header = max(filter(None, found), key=lambda header: header.fit, default=None)
+    # Spaces also stand inside cells, so they must explain the file better, or be lined up in columns.
+    spaced = find_header(_spaced(head), " ", settings) if " " in separators else None
+    compared = 4 if _LINED_UP.match(head) else 3
+    if spaced and (header is None or spaced.fit[:compared] > header.fit[:compared]):
+        header = spaced
+    if header is None:
+        raise InputError(
+            f"{title} holds no table. It needs a header and rows, in two or more columns that are separated "
+            "by commas, semicolons, tabs, bars or spaces."
+        )
+    sure_of_header = settings.no_header or check_header(header, title)
+    content = (_spaced(text) if header.separator == " " else text).encode()
     blank: list[int] = []
     ragged: list[pyarrow.csv.InvalidRow] = []
 
@@ -80,76 +73,33 @@ def read_delimited(path: Path, settings: DataSettings) -> Table:
         )
     except pa.ArrowInvalid:
         if not ragged:
-            raise InputError(f"{path} cannot be read. Look for a quote that is not closed.") from None
+            raise InputError(f"{title} cannot be read. Look for a quote that is not closed.") from None
         raise InputError(
-            f"{path}, row {ragged[0].number - header.last_line + header.row} has "
+            f"{title}, row {ragged[0].number - header.last_line + header.row} has "
             f"{counted(ragged[0].actual_columns, 'cell')}, but the table has {len(names)} columns. "
             f"Complete or remove the row, and put quotes around any value that holds {header.separator!r}."
         ) from None
     rows = np.delete(np.arange(len(cells) + len(blank)), blank) + header.row + 1
-    table = Table(title=str(path), header=header.names, cells=cells, rows=rows, separator=header.separator)
+    notes = ["Spaces are taken to separate the cells."] if header.separator == " " else []
+    if skipped := header.row - (0 if settings.no_header else 1):
+        notes.append(f"Rows skipped above the table: {skipped:,}.")
+    table = Table(
+        title=title,
+        header=tuple(header.names),
+        cells=cells,
+        rows=rows,
+        separator=header.separator,
+        sure_of_header=sure_of_header,
+        notes=tuple(notes),
+    )
     if content.count(b"\n") > rows.max(initial=0):
         _check_quotes(table)
-    return replace(table, sure_of_header=_names_numbers(table))
+    return table
 
 
-def _names_numbers(table: Table) -> bool:
-    """Whether the header has a word above numbers, and no cell that could be one of its column's."""
-    words = []
-    for name, column in zip(table.header, table.cells.columns, strict=True):
-        cells = sample(column)
-        if name.strip() in cells or (name.strip() and not re.search(r"[^\W\d]", name)):
-            return False
-        words.append(name.strip().lower() not in MISSING_WORDS and bool(cells) and all(map(is_number, cells)))
-    return any(words)
-
-
-def _utf8(path: Path, encoding: str) -> bytes:
-    try:
-        with pa.input_stream(path) as stream:
-            text: str = stream.read().decode(encoding)
-    except UnicodeError as error:
-        raise InputError(
-            f"{path} is not {encoding} text ({error}). Save it as CSV in UTF-8, or name its `encoding`, "
-            "such as cp1252 or utf-16."
-        ) from None
-    return text.removeprefix("\ufeff").encode()
-
-
-def _header(head: str, separator: str, labels: set[str]) -> _Header | None:
-    """The header if cells end at `separator`: the row that names the label, or else the first full one."""
-    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator)
-    lines: list[tuple[int, int, list[str]]] = []
-    try:
-        for row, cells in islice(enumerate(reader, 1), _HEAD_ROWS):
-            if _filled(cells):
-                lines.append((row, reader.line_num, cells))
-    except csv.Error:
-        pass  # An unclosed quote ends the sample here, and the full read names its row.
-    wide = [line for line in lines if _filled(line[2]) > 1]
-    if not wide:
-        return None
-    usual = mode(_filled(cells) for *_, cells in reversed(wide))
-    full = [line for line in wide if _filled(line[2]) > usual / 2]
-    named = [line for line in full if labels & set(map(fold, line[2]))]
-    # A name that recurs down the rows is a class or a category, not a header.
-    labelled = bool(named) and all(cells == named[0][2] for *_, cells in named)
-    row, last_line, names = (named if labelled else full)[0]
-    widths = [len(cells) for number, _, cells in wide if number > row]
-    if not widths:
-        return None
-    width = mode(widths)
-    # Some writers end only the header, or only the rows, with a separator.
-    if len(names) > width and not _filled(names[width:]):
-        names = names[:width]
-    elif not any(_filled(cells[len(names) :]) for *_, cells in wide):
-        names += [""] * (width - len(names))
-    fit = (labelled, len(names) == width, (widths.count(width) + 1) / len(lines), width)
-    return _Header(separator=separator, names=tuple(names), row=row, last_line=last_line, fit=fit)
-
-
-def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+def _spaced(text: str) -> str:
+    """With one space between cells, however they were aligned."""
+    return "\n".join(" ".join(line.split()) for line in text.splitlines())
 
 
 def _check_quotes(table: Table) -> None:

@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 from dpcalc.errors import InputError
 from dpcalc.runs.data_options import DataSettings
-from dpcalc.training.data.labels import check_classes, code, listed
+from dpcalc.training.data.labels import check_classes, code, listed, plain_number, tidy
 from dpcalc.training.data.records import Array, Coded, Examples
-from dpcalc.training.data.tables import columns
+from dpcalc.training.data.tables import columns, counters
 from dpcalc.training.data.tables.columns import Categories
-from dpcalc.training.data.tables.numerals import decimal_mark, sample
-from dpcalc.training.data.tables.table import USUAL_LABELS, Table, fold
+from dpcalc.training.data.tables.numerals import Marks, decimal_marks
+from dpcalc.training.data.tables.table import USUAL_LABELS, Table, fold, remarked
 
 Features = dict[str, Array | Categories]
 
@@ -26,13 +26,22 @@ def table_examples(table: Table, settings: DataSettings, like: Examples | None =
     if group == label:
         raise InputError(f"`group` and `label` both name {listed([label])}. Choose another column for one.")
     named = {name: columns.categories(table, name) for name in (label, group) if name is not None}
-    mark = _decimal_mark(table, settings)
+    for name, column in named.items():
+        _check_spelling(table, name, column)
+    texts = [column.cast(pa.string()) for column in table.cells.columns if columns.is_text(column)]
+    marks = decimal_marks(texts, table.separator, settings.decimal)
     if like is None:
-        features, notes = _features(table, settings, mark, taken=set(named))
+        features, notes = _features(table, settings, marks, named[label].codes, taken=set(named))
     else:
-        features, notes = _same_features(table, like.features, mark), []
+        features, notes = _same_features(table, like.features, marks)
+    chosen = "" if settings.label else ", by its name; `label` names another"
+    notes = [f"The label is the column {listed([label])}{chosen}.", *table.notes, *notes]
     gaps = {name: columns.absent_names(column) for name, column in named.items()}
-    if settings.missing != "fill":
+    if settings.missing == "fill":
+        notes += remarked(
+            {name: "Gaps filled" for name, column in features.items() if _missing(column).any()}
+        )
+    else:
         gaps |= {name: _missing(column) for name, column in features.items()}
     incomplete = np.logical_or.reduce(list(gaps.values()))
     keep: Array | slice = slice(None)
@@ -76,11 +85,26 @@ def _without_blank_rows(table: Table) -> Table:
 
 
 def _usual_label(table: Table) -> str:
-    names: list[str] = table.cells.column_names
-    usual = [name for name in names if fold(name) in USUAL_LABELS]
-    if len(usual) == 1:
+    names = [fold(name) for name in table.cells.column_names]
+    usual = [name for name in names if name in USUAL_LABELS]
+    # "class" is also a passenger's or a pupil's, and "y" a coordinate.
+    last = usual == names[-1:] and not (usual == ["y"] and "x" in names and len(names) > 2)
+    if last or usual in (["label"], ["target"]):
         return usual[0]
     raise InputError(f"{table.title} needs `label`, the column to predict. {table.listing}")
+
+
+def _check_spelling(table: Table, name: str, column: Categories) -> None:
+    """Refuse "250" beside "250.00": they are one number, but two diagnoses."""
+    seen: dict[str, str] = {}
+    for index, cell in enumerate(map(tidy, column.cells.to_pylist())):
+        other = seen.setdefault(plain_number(cell), cell)
+        if other != cell and any(text.endswith((".00", ",00")) for text in (other, cell)):
+            raise InputError(
+                f"{table.cell(name, int((column.codes == index).argmax()))} repeats an earlier number with "
+                "other zeros, as in 7 and 7.00. Write them alike if they are one, or start them with a "
+                "letter if they are two codes."
+            )
 
 
 def _group(table: Table, settings: DataSettings, *, held_out: bool) -> str | None:
@@ -101,49 +125,47 @@ def _only(table: Table, wanted: str, option: str) -> str:
     return name
 
 
-def _decimal_mark(table: Table, settings: DataSettings) -> str | None:
-    if settings.decimal:
-        return settings.decimal
-    text = [column.cast(pa.string()) for column in table.cells.columns if columns.is_text(column)]
-    found = decimal_mark([cell for column in text for cell in sample(column)])
-    return found or ("." if table.separator == "," else None)
-
-
 def _features(
-    table: Table, settings: DataSettings, mark: str | None, taken: set[str]
+    table: Table, settings: DataSettings, marks: Marks, labels: Array, taken: set[str]
 ) -> tuple[Features, list[str]]:
     chosen = table.find_all(settings.columns, "`columns`")
     categorical = set(table.find_all(settings.categorical, "`categorical`"))
+    asked = {*chosen, *categorical, *table.find_all(settings.keep, "`keep`")}
     unwanted = taken | set(table.find_all(settings.drop, "`drop`"))
     features: Features = {}
-    left_out: list[str] = []
+    remarks, sorted_by, left_out = {}, {}, []
     for name in chosen or table.cells.column_names:
         if name in unwanted:
             continue
-        asked = bool(chosen) or name in categorical
-        reason = None if asked else columns.why_no_feature(table, name)
-        if reason is None:
-            values = None if name in categorical else columns.numbers(table, name, mark)
-            reason = None if asked or values is None else columns.why_no_measurement(name, values)
+        reason = None if name in asked else counters.why_no_feature(name, table.cells[name])
+        if name in categorical:
+            features[name] = columns.categories(table, name)
+        elif reason is None:
+            column, remark = columns.feature(table, name, marks)
+            reason = None if name in asked else counters.why_no_measurement(name, column, labels)
             if reason is None:
-                features[name] = columns.categories(table, name) if values is None else values
+                features[name], remarks[name] = column, remark
+                if not isinstance(column, Categories) and counters.in_order(column):
+                    sorted_by[name] = "Kept as a feature, though the rows are in its order"
         if reason is not None and not (reason == "empty" and name.startswith("Unnamed: ")):
             left_out.append(f"{listed([name])} ({reason})")
-    notes = (
-        [f"Columns left out: {', '.join(left_out)}. To keep one, list it in `columns`."] if left_out else []
-    )
+    notes = [f"Columns left out: {', '.join(left_out)}. To use one, name it in `keep`."] if left_out else []
+    notes += remarked(remarks) + remarked(sorted_by)
     if not features:
         raise InputError(" ".join([f"{table.title} has no column left to learn from.", *notes]))
     return features, notes
 
 
-def _same_features(table: Table, like: Features, mark: str | None) -> Features:
+def _same_features(table: Table, like: Features, marks: Marks) -> tuple[Features, list[str]]:
     features: Features = {}
+    remarks = {}
     for wanted, column in like.items():
         name = table.find(wanted, "the training data has it")
-        values = None if isinstance(column, Categories) else columns.numbers(table, name, mark, required=True)
-        features[name] = columns.categories(table, name) if values is None else values
-    return features
+        if isinstance(column, Categories):
+            features[name] = columns.categories(table, name)
+        else:
+            features[name], remarks[name] = columns.feature(table, name, marks, numeric=True)
+    return features, remarked(remarks)
 
 
 def _missing(column: Array | Categories) -> Array:

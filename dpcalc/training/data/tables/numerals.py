@@ -27,10 +27,26 @@ class Reading:
     """NaN where a cell is missing or stray."""
     stray: Array
     """Where a cell holds something that is no number."""
+    remark: str = ""
+    """What was taken off the cells, or read into them."""
+    currencies: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Marks:
+    likely: str
+    """The decimal mark of a column that could have either."""
+    seen: bool
+    """Whether some cell needs that mark."""
+    certain: bool
+
+
+def _thousands(mark: str) -> str:
+    return "[" + ("," if mark == "." else ".") + _SPACES + "'\u2019]"
 
 
 def _pattern(mark: str) -> str:
-    group = "[" + ("," if mark == "." else ".") + _SPACES + "'\u2019]"
+    group = _thousands(mark)
     whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d\d\d?)*{group}\d\d\d)"
     return rf"^[-+]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
 
@@ -42,20 +58,19 @@ def sample(text: pa.ChunkedArray) -> list[str]:
     return [cell.strip() for chunk in chunks for cell in chunk.to_pylist() if cell and cell.strip()]
 
 
-def decimal_mark(cells: list[str]) -> str | None:
-    """The mark that more of the cells need, if any needs one.
-
-    >>> decimal_mark(["1.234", "0,5"]), decimal_mark(["1,234", "12"])
-    (',', None)
-    """
-    bare = _bare(pa.array(cells, pa.string()))
+def decimal_marks(texts: list[pa.ChunkedArray], separator: str, given: str | None) -> Marks:
+    """What the user, the cells and the separator say of a table's decimal mark."""
+    bare = _bare(pa.array([cell for text in texts for cell in sample(text)], pa.string()))
     point, comma = (
         pc.sum(pc.match_substring_regex(bare, _pattern(mark)), min_count=0).as_py() for mark in ".,"
     )
-    return None if point == comma else "." if point > comma else ","
+    likely, seen = given or ("," if comma > point else "."), point != comma
+    # Semicolons are the mark of a country that writes decimal commas, whatever another column does.
+    certain = bool(given) or separator == "," or (seen and (likely, separator) != (".", ";"))
+    return Marks(likely=likely, seen=seen, certain=certain)
 
 
-def plain_numbers(text: pa.ChunkedArray) -> Array | None:
+def _plain_numbers(text: pa.ChunkedArray) -> Array | None:
     """The column's numbers if it is written as programs write them, which is the fast case."""
     try:
         text[:_SAMPLE_SIZE].cast(pa.float64())  # A cast that fails is slow, so a short one goes first.
@@ -66,15 +81,17 @@ def plain_numbers(text: pa.ChunkedArray) -> Array | None:
 
 def read_numbers(text: pa.ChunkedArray, mark: str) -> Reading:
     """Read every cell as a number with the given decimal mark."""
-    values = plain_numbers(text) if mark == "." else None
+    values = _plain_numbers(text) if mark == "." else None
     if mark == "," and not pc.any(pc.match_substring(text, ".")).as_py():
-        values = plain_numbers(pc.replace_substring(text, ",", "."))
+        values = _plain_numbers(pc.replace_substring(text, ",", "."))
     if values is None:
         text = pc.utf8_trim_whitespace(text)
         text = pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(MISSING_WORDS)), None, text)
-        values = plain_numbers(text) if mark == "." else None
+        values = _plain_numbers(text) if mark == "." else None
     if values is not None:
-        return Reading(values=values, stray=np.zeros(len(values), dtype=bool))
+        return Reading(
+            values=values, stray=np.zeros(len(values), dtype=bool), remark=_remark(sample(text), mark)
+        )
     coded = text.combine_chunks().dictionary_encode(null_encoding="encode")
     codes, cells = coded.indices.to_numpy(), coded.dictionary
     bare = _bare(_without_unit(cells))
@@ -83,7 +100,27 @@ def read_numbers(text: pa.ChunkedArray, mark: str) -> Reading:
     values = pc.replace_substring(digits, mark, ".").cast(pa.float64())
     values = pc.if_else(pc.ends_with(cells, "%"), pc.divide(values, 100), values)
     stray = pc.invert(valid).fill_null(False).to_numpy(zero_copy_only=False)
-    return Reading(values=values.to_numpy(zero_copy_only=False)[codes], stray=stray[codes])
+    numerals = cells.filter(valid).to_pylist()
+    return Reading(
+        values=values.to_numpy(zero_copy_only=False)[codes],
+        stray=stray[codes],
+        remark=_remark(numerals, mark),
+        currencies=len(set("".join(numerals)) & set(_CURRENCIES)),
+    )
+
+
+def _remark(numerals: list[str], mark: str) -> str:
+    signs = {
+        "decimal commas": "," if mark == "," else "(?!)",
+        "thousands separators": rf"\d{_thousands(mark)}\d",
+        "a currency": f"[{_CURRENCIES}]",
+        "a unit": r"\d.*([^\W\d]|°)$",
+        "percentages as fractions": "%",
+        "brackets as a minus": r"^\W*\(",
+    }
+    text = "\n".join(numerals)
+    found = [name for name, sign in signs.items() if re.search(sign, text, re.MULTILINE)]
+    return f"Read as numbers, with {' and '.join(found)}" if found else ""
 
 
 def _without_unit(cells: pa.Array) -> pa.Array:

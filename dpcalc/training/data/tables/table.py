@@ -27,13 +27,15 @@ class Table:
     separator: str = ","
     sure_of_header: bool = True
     """False where the header might be a record, which no message may print."""
+    notes: tuple[str, ...] = ()
+    """What the reader had to guess."""
 
     @property
     def listing(self) -> str:
         """The columns, for a message."""
         if self.sure_of_header:
             return f"Its header has {listed(self.cells.column_names, 20)}."
-        return "Check that its first row names the columns. Add a header row if it does not."
+        return "If its first row does not name the columns, set `no_header`."
 
     def cell(self, name: str, position: int) -> str:
         """Where a cell is, for a message."""
@@ -59,6 +61,14 @@ class Table:
         known = set(map(fold, self.cells.column_names))
         names = [part for text in wanted for part in ([text] if fold(text) in known else text.split(","))]
         return [self.find(name.strip(), option) for name in names if name.strip()]
+
+
+def remarked(remarks: dict[str, str]) -> list[str]:
+    """One note for each remark, with the columns that it is about."""
+    about = {
+        remark: [name for name in remarks if remarks[name] == remark] for remark in set(remarks.values())
+    }
+    return [f"{remark}: {listed(names, 100)}." for remark, names in sorted(about.items()) if remark]
 
 
 def fold(name: str) -> str:

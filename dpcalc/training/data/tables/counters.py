@@ -1,0 +1,84 @@
+"""Columns that only number or date the rows. Where rows came in class order, they give the label away."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dpcalc.training.data.records import Array
+from dpcalc.training.data.tables.columns import Categories, is_text
+from dpcalc.training.data.tables.numerals import sample
+
+_ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid|mrn)|(patient|person|subject|user|customer|record)[\W_]?(id|number|no|nbr)"
+    r"|index|idx|row[\W_]?(number|no)|#)|.*[a-z](Id|ID)|Unnamed: 0(\.\d+)?|__index_level_\d+__"
+)
+_TIME_NAME = re.compile(r"(.*[\W_])?(time|timestamp|date|datetime|ts)([\W_].*)?", re.IGNORECASE)
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_TIME = re.compile(
+    rf"\d{{4}}([-/.])\d\d?\1\d\d?(\D|$)|\d\d?([-/.])\d\d?\3\d\d(\d\d)?(\D|$)|\d\d?:\d\d(\D|$)"
+    rf"|(\w+, )?(\d\d?\W+{_MONTH}|{_MONTH}\W+\d\d?\w*)\W+\d\d",
+    re.IGNORECASE,
+)
+_DATE_IN_DIGITS = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?\.0")
+# Fewer values could count up by chance.
+_LEAST_COUNTED = 12
+_NEARLY_ALL = 0.9
+_FIRST_YEAR = 1900
+_IN_ORDER = "in the order of the rows, like an ID or a time"
+
+
+def why_no_feature(name: str, column: pa.ChunkedArray) -> str | None:
+    """Why a column is left out for its name or its kind of cells, if it is."""
+    if column.null_count == len(column):
+        return "empty"
+    if _ID_NAME.fullmatch(name):
+        return "an ID"
+    cells = sample(column.cast(pa.string())) if is_text(column) else []
+    dated = sum(_TIME.match(cell) is not None for cell in cells) > len(cells) / 2
+    return "a time" if dated or pa.types.is_temporal(column.type) else None
+
+
+def why_no_measurement(name: str, column: Array | Categories, labels: Array) -> str | None:
+    """Why a column is left out for its values or their order, if it is."""
+    if isinstance(column, Categories):
+        numbered = pc.all(pc.match_substring_regex(column.cells, r"\d|^$")).as_py()
+        many = numbered and len(column.cells) >= _LEAST_COUNTED
+        return (
+            _IN_ORDER if many and in_order(column.codes) and _tells_the_label(column.codes, labels) else None
+        )
+    values, labels = column[~np.isnan(column)], labels[~np.isnan(column)]
+    if len(values) == 0:
+        return "empty"
+    dates = [bool(_DATE_IN_DIGITS.fullmatch(str(value))) for value in values[:: len(values) // 50 + 1]]
+    if np.mean(dates) > _NEARLY_ALL:
+        return "a time"
+    if len(values) < _LEAST_COUNTED:
+        return None
+    whole = (values == values.round()).all()
+    if whole and np.ptp(values) + 1 == len(values) == len(np.unique(values)):
+        return "a row number"
+    if not in_order(values):
+        return None
+    if _TIME_NAME.fullmatch(name):
+        return "a time"
+    distinct, steps = len(np.unique(values)), np.diff(values)
+    if distinct < _LEAST_COUNTED and values.min() < _FIRST_YEAR:
+        return None
+    evenly_spaced = np.isclose(steps, np.median(steps), atol=0)[steps != 0].sum() > _NEARLY_ALL * len(steps)
+    serial = whole and distinct > _NEARLY_ALL * len(values)
+    return _IN_ORDER if evenly_spaced or serial or _tells_the_label(values, labels) else None
+
+
+def _tells_the_label(values: Array, labels: Array) -> bool:
+    """Whether, in the order of the values, each class is in one stretch or two."""
+    changes = np.count_nonzero(np.diff(labels[np.argsort(values, kind="stable")]))
+    return bool(changes < min(2 * len(np.unique(labels)), len(labels) / 4))
+
+
+def in_order(values: Array) -> bool:
+    """Whether nearly all of the changes down a column go one way."""
+    steps = np.diff(values)
+    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    return bool(rises + falls > 0 and min(rises, falls) <= max(rises, falls) / 10)

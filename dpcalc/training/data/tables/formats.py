@@ -1,0 +1,103 @@
+"""From a file to a table, by one library call for each format."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import arff
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet
+from charset_normalizer import from_bytes
+
+from dpcalc.errors import InputError
+from dpcalc.runs.data_options import DataSettings
+from dpcalc.training.data.labels import listed
+from dpcalc.training.data.tables.delimited import read_delimited
+from dpcalc.training.data.tables.frame import read_frame
+from dpcalc.training.data.tables.table import Table, distinct_names
+
+# With every encoding allowed, a table's few accents are often taken for Chinese, even in UTF-8.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+
+
+def read_file(path: Path, settings: DataSettings) -> Table:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if path.is_dir() or suffix in (".parquet", ".pq"):
+        with _read_as(path, "Parquet"):
+            cells = pyarrow.parquet.read_table(
+                path, partitioning=pyarrow.dataset.partitioning(flavor="hive") if path.is_dir() else None
+            )
+            cells.validate(full=True)
+        return _file_table(path, cells)
+    if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+        return _read_sheet(path, settings)
+    text, notes = _decoded(path, settings.encoding)
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        with _read_as(path, "plain JSON with one object for each record"):
+            lines = not text.lstrip().startswith("[")
+            frame = pd.read_json(
+                io.StringIO(text, newline=None), lines=lines, dtype=False, precise_float=True
+            )
+        table = _file_table(path, read_frame(frame).cells)
+    elif suffix == ".arff":
+        with _read_as(path, "ARFF"):
+            content = arff.load(io.StringIO(text, newline=None))
+        nominal = {name: "category" for name, kind in content["attributes"] if isinstance(kind, list)}
+        frame = pd.DataFrame(content["data"], columns=list(dict(content["attributes"])))
+        table = _file_table(path, read_frame(frame.astype(nominal)).cells)
+    else:
+        table = read_delimited(text, str(path), settings)
+    return replace(table, notes=(*notes, *table.notes))
+
+
+def _file_table(path: Path, cells: pa.Table) -> Table:
+    header = tuple(cells.column_names)
+    cells = cells.rename_columns(distinct_names(header))
+    return Table(title=str(path), header=header, cells=cells, rows=np.arange(1, len(cells) + 1))
+
+
+def _read_sheet(path: Path, settings: DataSettings) -> Table:
+    with _read_as(path, "a workbook"):
+        book = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="calamine")
+    filled = [name for name, sheet in book.items() if min(sheet.shape) > 1]
+    chosen = [name for name in filled if name.casefold() == (settings.sheet or name).casefold()]
+    if len(chosen) != 1:
+        raise InputError(f"{path} has a table in {listed(filled) or 'no sheet'}. Name one as `sheet`.")
+    # As text, a sheet has its title, header and numbers found as in any other file.
+    table = read_delimited(book[chosen[0]].to_csv(header=False, index=False), str(path), settings, ",")
+    return replace(table, notes=(f"The sheet is {listed(chosen)}.", *table.notes))
+
+
+def _decoded(path: Path, encoding: str | None) -> tuple[str, list[str]]:
+    with pa.input_stream(path) as stream:
+        content = stream.read()
+    notes = []
+    if encoding is None:
+        matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
+        # Text in another encoding is hardly ever valid UTF-8.
+        encoding = max(
+            (match.encoding for match in matches), key=lambda name: name == "utf_8", default="utf_8"
+        )
+        notes = [] if encoding == "utf_8" else [f"The text is read as {encoding}; `encoding` names another."]
+    with suppress(UnicodeError):
+        text = content.decode(encoding)
+        if text[:100].count("\0") < 5:  # More are the sign of UTF-16 without its mark, or of no text at all.
+            return text.removeprefix("\ufeff"), notes
+    raise InputError(f"{path} is not {encoding} text. Save it in UTF-8, or name its `encoding`.")
+
+
+@contextmanager
+def _read_as(path: Path, form: str) -> Iterator[None]:
+    """Each library has errors of its own, and their words may quote a record."""
+    try:
+        yield
+    except (PermissionError, MemoryError):
+        raise
+    except Exception as error:
+        place = f", at line {error.line}" if isinstance(error, arff.ArffException) else ""
+        raise InputError(f"{path} cannot be read as {form}{place}. Write or copy it again.") from None
