@@ -1,6 +1,7 @@
 """One table in every format, with and without a header."""
 
 import gzip
+import re
 
 import numpy as np
 import pandas as pd
@@ -92,6 +93,15 @@ def test_a_partitioned_folder_gives_its_names_as_a_column(tmp_path):
     FRAME.to_parquet(tmp_path, partition_cols=["label"])
     (tmp_path / "_SUCCESS").touch()
     assert is_the_frame(load(tmp_path))
+    assert "Its 2 files are read as one table." in load(tmp_path).notes
+    FRAME.drop(columns=["label", "age"]).to_parquet(tmp_path / "label=low" / "more.parquet")
+    with pytest.raises(InputError, match="have different columns"):
+        load(tmp_path)
+
+
+def test_arff_may_have_dates(read):
+    text = ARFF.replace("@data", "@attribute 'seen on' DATE 'yyyy-MM-dd'\n@data")
+    assert is_the_frame(read(re.sub("(?m)(high|low)$", r"\1,2024-03-01", text), "t.arff"))
 
 
 def test_arff_says_which_numbers_are_codes_and_where_it_is_broken(read):

@@ -40,6 +40,7 @@ def why_no_feature(name: str, column: pa.ChunkedArray) -> str | None:
     return "a time" if dated or pa.types.is_temporal(column.type) else None
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def why_no_measurement(name: str, column: Array | Categories, labels: Array) -> str | None:
     """Why a column is left out for its values or their order, if it is."""
     if isinstance(column, Categories):
@@ -79,6 +80,5 @@ def _tells_the_label(values: Array, labels: Array) -> bool:
 
 def in_order(values: Array) -> bool:
     """Whether nearly all of the changes down a column go one way."""
-    steps = np.diff(values)
-    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    rises, falls = np.count_nonzero(values[1:] > values[:-1]), np.count_nonzero(values[1:] < values[:-1])
     return bool(rises + falls > 0 and min(rises, falls) <= max(rises, falls) / 10)

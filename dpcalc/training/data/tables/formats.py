@@ -1,20 +1,19 @@
 """From a file to a table, by one library call for each format."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-import arff
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset
-import pyarrow.parquet
 from charset_normalizer import from_bytes
 
-from dpcalc.errors import InputError
+from dpcalc.errors import InputError, MissingExtraError
 from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.labels import listed
 from dpcalc.training.data.tables.delimited import read_delimited
@@ -28,12 +27,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 def read_file(path: Path, settings: DataSettings) -> Table:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if path.is_dir() or suffix in (".parquet", ".pq"):
-        with _read_as(path, "Parquet"):
-            cells = pyarrow.parquet.read_table(
-                path, partitioning=pyarrow.dataset.partitioning(flavor="hive") if path.is_dir() else None
-            )
-            cells.validate(full=True)
-        return _file_table(path, cells)
+        return _read_parquet(path)
     if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
         return _read_sheet(path, settings)
     text, notes = _decoded(path, settings.encoding)
@@ -45,11 +39,7 @@ def read_file(path: Path, settings: DataSettings) -> Table:
             )
         table = _file_table(path, read_frame(frame).cells)
     elif suffix == ".arff":
-        with _read_as(path, "ARFF"):
-            content = arff.load(io.StringIO(text, newline=None))
-        nominal = {name: "category" for name, kind in content["attributes"] if isinstance(kind, list)}
-        frame = pd.DataFrame(content["data"], columns=list(dict(content["attributes"])))
-        table = _file_table(path, read_frame(frame.astype(nominal)).cells)
+        table = _read_arff(path, text)
     else:
         table = read_delimited(text, str(path), settings)
     return replace(table, notes=(*notes, *table.notes))
@@ -61,13 +51,40 @@ def _file_table(path: Path, cells: pa.Table) -> Table:
     return Table(title=str(path), header=header, cells=cells, rows=np.arange(1, len(cells) + 1))
 
 
+def _read_parquet(path: Path) -> Table:
+    with _read_as(path, "Parquet"):
+        dataset = pyarrow.dataset.dataset(path, partitioning="hive" if path.is_dir() else None)
+        cells = dataset.to_table()
+        cells.validate(full=True)
+    if len({frozenset(file.physical_schema.names) for file in dataset.get_fragments()}) > 1:
+        raise InputError(
+            f"The files in {path} have different columns. Name one file, or give them all the same."
+        )
+    notes = (f"Its {len(dataset.files):,} files are read as one table.",) if len(dataset.files) > 1 else ()
+    return replace(_file_table(path, cells), notes=notes)
+
+
+def _read_arff(path: Path, text: str) -> Table:
+    with _read_as(path, "ARFF"):
+        import arff
+
+        # The library knows every type but dates.
+        text = re.sub(r"""(?im)^(@attribute\s+('.*?'|".*?"|\S+)\s+)date\b[^\r\n]*""", r"\1string", text)
+        content = arff.load(io.StringIO(text, newline=None))
+    nominal = {name: "category" for name, kind in content["attributes"] if isinstance(kind, list)}
+    frame = pd.DataFrame(content["data"], columns=list(dict(content["attributes"])))
+    return _file_table(path, read_frame(frame.astype(nominal)).cells)
+
+
 def _read_sheet(path: Path, settings: DataSettings) -> Table:
     with _read_as(path, "a workbook"):
         book = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="calamine")
     filled = [name for name, sheet in book.items() if min(sheet.shape) > 1]
     chosen = [name for name in filled if name.casefold() == (settings.sheet or name).casefold()]
+    if not filled:
+        raise InputError(f"{path} holds no table. It needs a header and rows, in two or more columns.")
     if len(chosen) != 1:
-        raise InputError(f"{path} has a table in {listed(filled) or 'no sheet'}. Name one as `sheet`.")
+        raise InputError(f"{path} has a table in {listed(filled)}. Name one as `sheet`.")
     # As text, a sheet has its title, header and numbers found as in any other file.
     table = read_delimited(book[chosen[0]].to_csv(header=False, index=False), str(path), settings, ",")
     return replace(table, notes=(f"The sheet is {listed(chosen)}.", *table.notes))
@@ -98,6 +115,8 @@ def _read_as(path: Path, form: str) -> Iterator[None]:
         yield
     except (PermissionError, MemoryError):
         raise
+    except ImportError:
+        raise MissingExtraError(f"Reading {form}", "train") from None
     except Exception as error:
-        place = f", at line {error.line}" if isinstance(error, arff.ArffException) else ""
+        place = f", at line {error.line}" if hasattr(error, "line") else ""
         raise InputError(f"{path} cannot be read as {form}{place}. Write or copy it again.") from None
