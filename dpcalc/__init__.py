@@ -19,6 +19,7 @@ from dpcalc.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from dpcalc.api.accountant import Accountant
+    from dpcalc.api.calibrate import calibrate
     from dpcalc.api.check import assert_budget, check
     from dpcalc.api.compare import compare
     from dpcalc.api.federated import federated
@@ -27,15 +28,29 @@ if TYPE_CHECKING:
     from dpcalc.api.solving import batch_size, epochs, sigma
     from dpcalc.api.spending import delta, epsilon
     from dpcalc.api.statement import statement
-    from dpcalc.calibrating import calibrate
+    from dpcalc.calibration.results import Calibration
+    from dpcalc.results.check import CheckResult, StatementResult
+    from dpcalc.results.compare import Comparison
+    from dpcalc.results.federated import FederatedResult
+    from dpcalc.results.gdp import GdpResult
+    from dpcalc.results.run import DeltaResult, EpsilonResult, SolvedResult
 
 __all__ = [
     "Accountant",
+    "Calibration",
+    "CheckResult",
+    "Comparison",
+    "DeltaResult",
     "DpcalcError",
+    "EpsilonResult",
+    "FederatedResult",
+    "GdpResult",
     "InputError",
     "MethodError",
     "MissingExtraError",
     "OverBudgetError",
+    "SolvedResult",
+    "StatementResult",
     "TrainingError",
     "UnreachableError",
     "assert_budget",
@@ -54,30 +69,32 @@ __all__ = [
 ]
 
 # Names load on first use, so that a command pays only for its own imports.
-_MODULES = {
-    "Accountant": "api.accountant",
-    "assert_budget": "api.check",
-    "batch_size": "api.solving",
-    "calibrate": "calibrating",
-    "check": "api.check",
-    "compare": "api.compare",
-    "delta": "api.spending",
-    "epochs": "api.solving",
-    "epsilon": "api.spending",
-    "federated": "api.federated",
-    "gdp": "api.gdp",
-    "init": "api.init",
-    "sigma": "api.solving",
-    "statement": "api.statement",
+_NAMES = {
+    "api.accountant": ["Accountant"],
+    "api.calibrate": ["calibrate"],
+    "api.check": ["assert_budget", "check"],
+    "api.compare": ["compare"],
+    "api.federated": ["federated"],
+    "api.gdp": ["gdp"],
+    "api.init": ["init"],
+    "api.solving": ["batch_size", "epochs", "sigma"],
+    "api.spending": ["delta", "epsilon"],
+    "api.statement": ["statement"],
+    "calibration.results": ["Calibration"],
+    "results.check": ["CheckResult", "StatementResult"],
+    "results.compare": ["Comparison"],
+    "results.federated": ["FederatedResult"],
+    "results.gdp": ["GdpResult"],
+    "results.run": ["DeltaResult", "EpsilonResult", "SolvedResult"],
 }
 
 if not TYPE_CHECKING:  # A visible __getattr__ would make type checkers accept misspelt names.
 
     def __getattr__(name: str) -> object:
-        if name not in _MODULES:
-            raise AttributeError(f"module 'dpcalc' has no attribute {name!r}")
-        globals()[name] = getattr(import_module(f"dpcalc.{_MODULES[name]}"), name)
-        return globals()[name]
+        for module, names in _NAMES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(f"dpcalc.{module}"), name))
+        raise AttributeError(f"module 'dpcalc' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

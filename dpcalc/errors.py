@@ -10,11 +10,18 @@ from typing import Any
 
 
 class DpcalcError(Exception):
-    """The family of dpcalc's errors."""
+    """The family of dpcalc's errors. Its arguments are sentences, and the first is the cause."""
 
     exit_code = 3
     result: Any = None
     """What the function would have returned, if it had that and then failed to write a file."""
+
+    @property
+    def cause(self) -> str:
+        return str(self.args[0])
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
 
 
 @contextmanager
@@ -37,6 +44,12 @@ class InputError(DpcalcError, ValueError):
     """A value, a file or a combination of options cannot be used."""
 
     exit_code = 2
+    option: str | None = None
+    """The option whose value is at fault, if it is one option's alone."""
+
+
+class NoAnalysisError(InputError):
+    """A method has no analysis of a run that is valid."""
 
 
 class UnreachableError(DpcalcError):

@@ -18,9 +18,9 @@ def within(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if place is None:
-            raise
-        raise InputError(f"{place}: {error}") from None
+        if place is not None:
+            error.args = (f"{place}: {error.cause}", *error.args[1:])
+        raise
 
 
 def path_of(name: str, value: object) -> Path:

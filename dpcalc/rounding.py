@@ -5,6 +5,7 @@ Upper bounds and noise levels round up; lower bounds, epochs and batch sizes rou
 
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+from fractions import Fraction
 
 DIGITS = 5
 """Significant digits that resolve the default tolerance."""
@@ -56,6 +57,18 @@ def percent_up(rate: float, digits: int = 3) -> str:
     ('22.4%', '7%')
     """
     return _text(_rounded(rate, digits, ROUND_CEILING).scaleb(2, _context())) + "%"
+
+
+def float_below(exact: Fraction) -> float:
+    """The largest float that is not above `exact`."""
+    nearest = float(exact)
+    return nearest if nearest <= exact else math.nextafter(nearest, -math.inf)
+
+
+def decimal_above(exact: Fraction) -> float:
+    """The float nearest to `exact` whose shortest text is not below it, so that 0.1 and 0.2 make 0.3."""
+    nearest = float(exact)
+    return nearest if Fraction(repr(nearest)) >= exact else math.nextafter(nearest, math.inf)
 
 
 def counted(number: float, noun: str) -> str:

@@ -11,7 +11,9 @@ import dpcalc
 from benchmarks.questions import Question, questions_to_race
 from benchmarks.timing import Peer, Row, race
 from dpcalc.accounting import tradeoff
-from dpcalc.runs.describe import describe
+from dpcalc.accounting.methods import DEFAULT_TOLERANCE
+from dpcalc.options.commands import GdpOptions
+from dpcalc.options.reading import read_keywords, read_run
 
 
 def run(rng: random.Random) -> Iterator[Row]:
@@ -22,8 +24,7 @@ def run(rng: random.Random) -> Iterator[Row]:
 
 
 def _mu(run: Question) -> float:
-    described = describe(run)
-    return float(tradeoff.curve(described.run, 1e-10, described.tolerance).mu)
+    return tradeoff.mu(read_run(None, read_keywords(GdpOptions, run)), 1e-10, DEFAULT_TOLERANCE)
 
 
 def _gdpnum(run: Question) -> float:

@@ -9,14 +9,16 @@ understates the ratio. The row on growth times one schedule at 1,000 and at 10,0
 import math
 import random
 from collections.abc import Iterator
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
 import dpcalc
 from benchmarks.timing import Peer, Row, log_uniform, race, seconds_of
-from dpcalc.accounting import tight
-from dpcalc.runs.options import DEFAULT_TOLERANCE
-from dpcalc.runs.stages import DpSgd, Run
+from dpcalc.accounting import bounds
+from dpcalc.accounting.methods import DEFAULT_TOLERANCE
+from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.runs.run import Run
 
 _DELTA = 1e-5
 _GROUP = 8
@@ -46,7 +48,7 @@ def _start(rng: random.Random) -> tuple[float, float]:
 
 def _schedule(q: float, sigma: float, *, levels: int, steps: int) -> list[DpSgd]:
     sigmas = (sigma * (2 / 3) ** (level / levels) for level in range(levels))
-    return [DpSgd(q=q, sigma=each, steps=steps, passes=math.ceil(steps * q)) for each in sigmas]
+    return [DpSgd(rate=Fraction(q), sigma=each, steps=steps) for each in sigmas]
 
 
 def _group(rng: random.Random) -> dict[str, Any]:
@@ -55,7 +57,7 @@ def _group(rng: random.Random) -> dict[str, Any]:
 
 
 def _epsilon(stages: list[DpSgd]) -> float:
-    return float(tight.epsilon(Run(stages=tuple(stages)), _DELTA, DEFAULT_TOLERANCE).upper)
+    return float(bounds.epsilon(Run(stages=tuple(stages)), _DELTA, DEFAULT_TOLERANCE).upper)
 
 
 def _growth(q: float, sigma: float) -> Row:

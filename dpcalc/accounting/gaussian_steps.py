@@ -3,8 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 
-from dpcalc.errors import InputError
-from dpcalc.runs.stages import DpSgd, Gaussian, Run, Stage
+from dpcalc.errors import NoAnalysisError
+from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.runs.releases import Gaussian
+from dpcalc.runs.run import Run
+from dpcalc.runs.samplers import Fixed, Poisson, Shuffle
+from dpcalc.runs.stages import Stage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,23 +34,25 @@ def gaussian_steps(stage: Stage, run: Run, method: str) -> GaussianSteps:
     replaced = run.adjacency == "replace"
     records = run.group_size * (2 if replaced else 1)
     count = stage.steps * stage.repeat
-    match stage.sampling:
-        case "poisson":
+    match stage.sampler:
+        case Poisson():
             return GaussianSteps(q=stage.q, mu=mu, count=count, records=records)
-        case "shuffle" if run.adjacency != "add-remove":
+        case Shuffle() if run.adjacency != "add-remove":
             return GaussianSteps(q=1, mu=mu, count=stage.passes * stage.repeat, records=records)
-        case "fixed":
-            # A record that joins a batch of fixed size pushes another out, so the sensitivity doubles.
-            either = run.adjacency != "add-remove"
+        case Fixed():
             return GaussianSteps(
-                q=stage.q, mu=2 * mu, count=count, records=run.group_size, either_order=either
+                q=stage.q,
+                mu=mu * stage.sampler.sensitivity(run.adjacency, stage.q),
+                count=count,
+                records=run.group_size,
+                either_order=run.adjacency != "add-remove",
             )
-    raise refusal(method, f"has no analysis of {stage.sampling} sampling under {run.adjacency} adjacency")
+    raise refusal(method, f"has no analysis of {stage.sampler.name} sampling under {run.adjacency} adjacency")
 
 
 def like_steps(run: Run, method: str) -> GaussianSteps:
     """The whole run as one step repeated, for one record, as the composition theorems need it."""
-    stages = [gaussian_steps(stage, run, method) for stage in run.stages]
+    stages = [gaussian_steps(stage, run, method) for stage in run.parts]
     if len({replace(steps, count=1) for steps in stages}) != 1:
         raise refusal(method, "needs every step to have the same sampling and noise")
     steps = replace(stages[0], count=sum(steps.count for steps in stages))
@@ -60,6 +66,6 @@ def for_one_record(steps: GaussianSteps, method: str) -> GaussianSteps:
     return replace(steps, mu=steps.mu * steps.records, records=1)
 
 
-def refusal(method: str, reason: str) -> InputError:
+def refusal(method: str, reason: str) -> NoAnalysisError:
     """The error for a run that `method` cannot analyse."""
-    return InputError(f"The method {method} {reason}. Use `method` pld for this run.")
+    return NoAnalysisError(f"The method {method} {reason}.", "Use `method` pld for this run.")

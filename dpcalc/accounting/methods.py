@@ -6,12 +6,12 @@ from typing import Literal, Protocol, cast
 
 from dpcalc.accounting.floats import quietly
 from dpcalc.accounting.interval import Interval
-from dpcalc.errors import InputError
-from dpcalc.runs.options import DEFAULT_METHOD
-from dpcalc.runs.parsing import choice
-from dpcalc.runs.stages import Run
+from dpcalc.runs.run import Run
 
 Kind = Literal["bound", "estimate"]
+
+DEFAULT_METHOD = "pld"
+DEFAULT_TOLERANCE = 5e-4
 
 
 class _Analysis(Protocol):
@@ -24,7 +24,7 @@ class _Analysis(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    """One way to account for a run. It raises InputError for a run that it cannot analyse."""
+    """One way to account for a run. It raises NoAnalysisError for a run that it cannot analyse."""
 
     name: str
     kind: Kind
@@ -51,36 +51,20 @@ class Method:
 METHODS: dict[str, Method] = {
     method.name: method
     for method in (
-        Method(name="strong", kind="bound", module="strong"),
-        Method(name="strong-optimal", kind="bound", module="strong_optimal"),
-        Method(name="strong-simplified", kind="estimate", module="strong_simplified"),
-        Method(name="moments", kind="bound", module="moments"),
-        Method(name="rdp", kind="bound", module="rdp"),
-        Method(name="pld", kind="bound", module="tight"),
-        Method(name="gdp-clt", kind="estimate", module="gdp_clt"),
+        Method(name="strong", kind="bound", module="classical.strong"),
+        Method(name="strong-optimal", kind="bound", module="classical.strong_optimal"),
+        Method(name="strong-simplified", kind="estimate", module="classical.strong_simplified"),
+        Method(name="moments", kind="bound", module="renyi.moments"),
+        Method(name="rdp", kind="bound", module="renyi.rdp"),
+        Method(name="pld", kind="bound", module="bounds"),
+        Method(name="gdp-clt", kind="estimate", module="classical.gdp_clt"),
         Method(name="dp-accounting", kind="estimate", module="peers.google", peer=True),
         Method(name="prv-accountant", kind="estimate", module="peers.prv", peer=True),
     )
 }
 
-EVENT_RDP = Method(name="dp-accounting-rdp", kind="bound", module="event_rdp")
+EVENT_RDP = Method(name="dp-accounting-rdp", kind="bound", module="renyi.events")
 """For a run with an event that composes only in Renyi DP. No user picks it by name."""
 
 # The closed-form estimates appear only in a comparison, where a bound stands beside them.
 METHOD_NAMES = tuple(name for name, method in METHODS.items() if method.kind == "bound" or method.peer)
-
-
-def method_named(name: object) -> Method:
-    """The method that a user asked for, or the default for None."""
-    return METHODS[DEFAULT_METHOD if name is None else choice("method", name, METHOD_NAMES)]
-
-
-def bound_named(name: object) -> Method:
-    """As `method_named`, for a gate or a solve, which no estimate may decide."""
-    method = method_named(name)
-    if method.kind != "bound":
-        raise InputError(
-            f"`method` {method.name} is a cross-check that can understate epsilon, so it cannot decide "
-            "a budget. Leave `method` out to use a proven bound."
-        )
-    return method

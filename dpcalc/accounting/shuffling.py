@@ -7,7 +7,8 @@ record's batch is shifted by 2 when it is present, by 1 when it is zeroed, and b
 import math
 from collections.abc import Callable
 
-from dpcalc.runs.stages import DpSgd, Run
+from dpcalc.runs.run import Run
+from dpcalc.runs.samplers import Shuffle
 
 _ERROR = 1e-10
 """Far above the relative rounding error of an attack's two rates."""
@@ -28,20 +29,23 @@ def delta(run: Run, epsilon: float) -> float | None:
 
 
 def _best(run: Run, score: Callable[[float, float], float]) -> float | None:
-    """The best score over thresholds, on the least noisy stage; the other stages only add to it."""
+    """The best score on the least noisy stage; the other stages only add to it.
+
+    The loader may keep its last, short batch or drop it, so the attack is the weaker of those two.
+    """
     stages = [
         stage
-        for stage in run.stages
-        if isinstance(stage, DpSgd) and stage.sampling == "shuffle" and stage.steps >= _batches(stage)
+        for stage in run.trainings
+        if stage.sampler == Shuffle() and stage.steps * stage.rate >= 1 and not stage.stand_in
     ]
     if not stages:
         return None
     stage = min(stages, key=lambda stage: stage.sigma)
     absent = 0 if run.adjacency == "replace" else 1
-    whole = math.floor(1 / stage.q * (1 + 1e-15))
+    whole = stage.whole_batches
     return min(
-        _on_loader(score, stage.sigma, absent, batches=_batches(stage), read=1.0),
-        _on_loader(score, stage.sigma, absent, batches=whole, read=min(whole * stage.q, 1.0)),
+        _on_loader(score, stage.sigma, absent, batches=math.ceil(1 / stage.rate), read=1.0),
+        _on_loader(score, stage.sigma, absent, batches=whole, read=float(whole * stage.rate)),
     )
 
 
@@ -65,10 +69,6 @@ def _on_loader(
         best, threshold = max((at(low + i * step), low + i * step) for i in range(25))
         low, high = max(threshold - step, 0), threshold + step
     return best
-
-
-def _batches(stage: DpSgd) -> int:
-    return math.ceil(1 / stage.q * (1 - 1e-15))
 
 
 def _log_normal_cdf(z: float) -> float:

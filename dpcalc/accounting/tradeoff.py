@@ -9,12 +9,12 @@ import numpy as np
 from scipy.special import errstate, log_ndtr, ndtr, ndtri, ndtri_exp
 
 from dpcalc.accounting import gaussian
+from dpcalc.accounting.analysis import analyse
 from dpcalc.accounting.floats import quietly
 from dpcalc.accounting.pld import query, search
 from dpcalc.accounting.pld.losses import UNIT, Array, Losses, Steps
 from dpcalc.accounting.pld.overlap import log_overlap_below
-from dpcalc.accounting.reduction import reduce
-from dpcalc.runs.stages import Run
+from dpcalc.runs.run import Run
 
 _NEARLY_ONE = 1 - 1e-6
 """A bound on delta above this says too little about 1 - delta, so `overlap` takes over."""
@@ -49,13 +49,13 @@ class Curve:
 @quietly()
 def curve(run: Run, delta_floor: float, tolerance: float) -> Curve:
     """The certified curve of `run`, tight wherever its delta is at least `delta_floor`."""
-    reduced = reduce(run)
-    if not reduced.others or math.isinf(reduced.mu):
-        return Curve(mu=reduced.mu)
+    analysis = analyse(run)
+    if not analysis.others or math.isinf(analysis.mu):
+        return Curve(mu=analysis.mu)
     with errstate(all="ignore"):
         orders = [
             _Chords(steps=steps, losses=search.curve(steps, delta_floor, tolerance), floor=delta_floor)
-            for steps in search.orders(reduced.steps)
+            for steps in search.orders(analysis.steps)
         ]
         mu = 0.0
         for order in orders:

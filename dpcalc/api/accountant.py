@@ -5,19 +5,25 @@ import os
 from collections.abc import Mapping
 from typing import Self
 
-from dpcalc.api.fitting import longest
-from dpcalc.api.question import Question, about
+from dpcalc.budget import fitting
+from dpcalc.budget.meter import meter_for
+from dpcalc.budget.targets import read_target
 from dpcalc.errors import InputError, UnreachableError
 from dpcalc.files import path_of, within, write_text
+from dpcalc.options.commands import EpochsOptions
+from dpcalc.options.kinds import Number
+from dpcalc.options.option import read
+from dpcalc.options.run import Accounting, Unit
+from dpcalc.options.stages import keys_of, read_stage, require_stated
 from dpcalc.plans import documents
+from dpcalc.plans.saved.accountant import State, read_state
 from dpcalc.runs import limits
-from dpcalc.runs.composition import compose, require_total_steps
-from dpcalc.runs.history import condensed, unit_of
-from dpcalc.runs.options import given
-from dpcalc.runs.parsing import Number, choice
-from dpcalc.runs.sampling import ADJACENCIES
-from dpcalc.runs.stage_options import DescribedStage, describe_stage
-from dpcalc.runs.state import State, keys_of, read_state
+from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.runs.history import condensed
+from dpcalc.runs.releases import Release
+from dpcalc.runs.run import Run, compose, require_total_steps
+from dpcalc.runs.samplers import Adjacency
+from dpcalc.runs.stages import Stage
 
 _IMMUTABLE = (float, int, str)
 
@@ -35,12 +41,13 @@ class Accountant:
     _last_options: Mapping[str, object] | None
     """The keywords of the last entry if it is a step, so that the same again need not be validated."""
 
-    def __init__(self, *, adjacency: str | None = None, group_size: Number | None = None) -> None:
-        self._adjacency = None if adjacency is None else choice("adjacency", adjacency, ADJACENCIES)
-        self._group_size = 1 if group_size is None else limits.GROUP_SIZE.count("group_size", group_size)
+    def __init__(self, *, adjacency: str | None = None, group_size: Number = None) -> None:
+        unit = read(Unit, {"adjacency": adjacency, "group_size": group_size})
+        self._adjacency: Adjacency | None = unit.get("adjacency")
+        self._group_size: int = unit.get("group_size", 1)
         self._clear()
 
-    def step(self, *, steps: Number = 1, **options: Number | None) -> None:
+    def step(self, *, steps: Number = 1, **options: Number) -> None:
         """Record noisy updates. Give `sigma`, and `q` or else `dataset_size`, `batch_size` and `sampling`."""
         if options == self._last_options and type(steps) is int and steps > 0:
             self._count(steps)
@@ -50,47 +57,49 @@ class Accountant:
         if all(value is None or isinstance(value, _IMMUTABLE) for value in options.values()):
             self._last_options = options
 
-    def record(self, **keys: Number | None) -> None:
+    def record(self, **keys: Number) -> None:
         """Record any stage, by its keys: a release, or a whole epoch of a loader that shuffles."""
-        self._add(*unit_of(_stated(keys)))
+        self._add(*_stated(keys).split())
 
-    def epsilon(self, delta: Number | None = None, *, tolerance: Number | None = None) -> float:
+    def epsilon(self, delta: Number = None, *, tolerance: Number = None) -> float:
         """A proven upper bound on what has been spent, which is 0 before anything is recorded."""
-        values = given({"delta": delta, "tolerance": tolerance})
-        nothing = describe_stage({"mechanism": "epsilon-delta", "epsilon": 0, "delta": 0})
-        question = self._question(self._stages() or (nothing,), values)
-        return float(question.epsilon().upper) if self._units else 0.0
+        values = read(Accounting, {"delta": delta, "tolerance": tolerance})
+        if not self._pieces:
+            return 0.0
+        run = self._run(self._stages())
+        return float(meter_for(run, values).epsilon(run).upper)
 
     def steps_left(
         self,
-        epsilon: Number | None = None,
-        delta: Number | None = None,
+        epsilon: Number = None,
+        delta: Number = None,
         *,
-        mu: Number | None = None,
-        advantage: Number | None = None,
-        tolerance: Number | None = None,
-        **options: Number | None,
+        mu: Number = None,
+        advantage: Number = None,
+        tolerance: Number = None,
+        **options: Number,
     ) -> int:
         """How many more steps fit a target, which is 0 once it is spent.
 
         They are steps like the last one, unless `options` describe others, as they do for `step`.
         """
-        like = _one_step(options) if options else next(filter(_is_step, reversed(self._units)), None)
+        like = _one_step(options) if options else next(filter(_is_step, reversed(self._pieces)), None)
         if like is None:
             raise InputError("No step is recorded yet. Give `sigma` and `q`, to say what kind is to come.")
-        stages = (*self._stages(spare=1), like)
-        question = self._question(stages, given({"delta": delta, "tolerance": tolerance}))
-        target = question.target({"epsilon": epsilon, "mu": mu, "advantage": advantage})
+        run = self._run((*self._stages(spare=1), like))
+        asked = {"epsilon": epsilon, "mu": mu, "advantage": advantage, "delta": delta, "tolerance": tolerance}
+        values = read(EpochsOptions, asked)
+        target = read_target(values, meter_for(run, values))
         try:
-            return longest(question.composed, len(stages) - 1, target).steps
+            return fitting.longest(run, len(run.stages) - 1, target).value
         except UnreachableError:
             return 0
 
     @property
     def steps(self) -> int:
         """How many steps of DP-SGD are recorded."""
-        entries = zip(self._units, self._counts, strict=True)
-        return sum(unit.total_steps * count for unit, count in entries if unit.training)
+        entries = zip(self._pieces, self._counts, strict=True)
+        return sum(piece.total_steps * count for piece, count in entries if isinstance(piece, DpSgd))
 
     @property
     def stages(self) -> list[dict[str, object]]:
@@ -103,11 +112,11 @@ class Accountant:
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Replace all that is recorded, and the adjacency and group size, by a `state_dict`."""
-        read = read_state(state)
-        self._adjacency, self._group_size = read.adjacency, read.group_size
+        saved = read_state(state)
+        self._adjacency, self._group_size = saved.adjacency, saved.group_size
         self._clear()
-        for stage in read.stages:
-            self._add(*unit_of(stage))
+        for stage in saved.stages:
+            self._add(*stage.split())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state as JSON. A crash leaves the old file or the new one, never a part."""
@@ -123,52 +132,51 @@ class Accountant:
         return accountant
 
     def __repr__(self) -> str:
-        return f"<dpcalc.Accountant: steps={self.steps}, stages={len(self._units)}>"
+        return f"<dpcalc.Accountant: steps={self.steps}, stages={len(self._pieces)}>"
 
     def _clear(self) -> None:
-        self._units: list[DescribedStage] = []
+        self._pieces: list[Stage] = []
+        """What was recorded, as `Stage.split` gives it. `_counts` has how often each was in a row."""
         self._counts: list[int] = []
         self._total_steps = 0
-        self._by_sampler: dict[str | None, DescribedStage] = {}
+        self._examples: dict[object, Stage] = {}
+        """One piece of each sampler, which together decide the adjacency."""
         self._last_options = None
 
-    def _add(self, unit: DescribedStage, count: int) -> None:
-        require_total_steps(self._total_steps + unit.total_steps * count)
-        if not self._units or unit != self._units[-1]:
+    def _add(self, piece: Stage, count: int) -> None:
+        require_total_steps(self._total_steps + piece.total_steps * count)
+        if not self._pieces or (piece, piece.name) != (self._pieces[-1], self._pieces[-1].name):
             # A stage that fits no adjacency with the earlier ones is refused now, before it is trained on.
-            by_sampler = self._by_sampler | {unit.training.sampling if unit.training else None: unit}
-            compose(list(by_sampler.values()), adjacency=self._adjacency, group_size=self._group_size)
-            self._by_sampler = by_sampler
-            self._units.append(unit)
+            examples = self._examples | {piece.sampler if isinstance(piece, DpSgd) else None: piece}
+            run = self._run(tuple(examples.values()))
+            if isinstance(piece, Release) and piece.covers_unit:
+                self._adjacency = run.adjacency  # No later step may change what its numbers refer to.
+            self._examples = examples
+            self._pieces.append(piece)
             self._counts.append(0)
         self._last_options = None
         self._counts[-1] += count
-        self._total_steps += unit.total_steps * count
+        self._total_steps += piece.total_steps * count
 
     def _count(self, steps: int) -> None:
         require_total_steps(self._total_steps + steps)
         self._counts[-1] += steps
         self._total_steps += steps
 
-    def _stages(self, spare: int = 0) -> tuple[DescribedStage, ...]:
-        return condensed(zip(self._units, self._counts, strict=True), limits.MOST_STAGES - spare)
+    def _stages(self, spare: int = 0) -> tuple[Stage, ...]:
+        return condensed(zip(self._pieces, self._counts, strict=True), limits.MOST_STAGES - spare)
 
-    def _question(self, stages: tuple[DescribedStage, ...], values: Mapping[str, object]) -> Question:
-        return about(compose(stages, adjacency=self._adjacency, group_size=self._group_size), values)
+    def _run(self, stages: tuple[Stage, ...]) -> Run:
+        return compose(stages, self._adjacency, self._group_size)
 
 
-def _stated(keys: Mapping[str, object]) -> DescribedStage:
-    stage = describe_stage(keys)
-    # A saved state can decide a gate, and most loaders with a batch size shuffle.
-    if keys.get("batch_size") is not None and keys.get("sampling") is None:
-        raise InputError(
-            "`batch_size` needs `sampling`, as an accountant never guesses how batches are drawn. "
-            "Give poisson if each record joins each batch independently, or shuffle if the loader shuffles."
-        )
+def _stated(keys: Mapping[str, object]) -> Stage:
+    stage = read_stage(keys)
+    require_stated({key: value for key, value in keys.items() if value is not None})  # It can decide a gate.
     return stage
 
 
-def _one_step(options: Mapping[str, object]) -> DescribedStage:
+def _one_step(options: Mapping[str, object]) -> Stage:
     if others := sorted(options.keys() & {"mechanism", "epochs", "steps", "repeat"}):
         raise InputError(f"`{others[0]}` does not describe a step. Give a whole stage to `record`.")
     step = _stated({**options, "steps": 1})
@@ -180,5 +188,5 @@ def _one_step(options: Mapping[str, object]) -> DescribedStage:
     return step
 
 
-def _is_step(unit: DescribedStage) -> bool:
-    return unit.training is not None and unit.training.sampling != "shuffle"
+def _is_step(piece: Stage) -> bool:
+    return isinstance(piece, DpSgd) and not piece.sampler.charged_by_epoch

@@ -1,60 +1,62 @@
 """`calibrate`: short trainings over noise levels, and a recommended sigma."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Unpack
 
-import numpy as np
-
-from dpcalc.api import calibrate_solving, notes
+from dpcalc.accounting.floats import quietly
+from dpcalc.api import notes
 from dpcalc.calibration.anonymity import anonymous
 from dpcalc.calibration.planning import Planner
 from dpcalc.calibration.real_job import with_real_job
 from dpcalc.calibration.results import Calibration
-from dpcalc.calibration.settings import Settings, SweepOptions, describe_sweep
+from dpcalc.calibration.settings import Settings, describe_sweep
 from dpcalc.calibration.sweep import Progress, run_sweep
 from dpcalc.errors import InputError, MissingExtraError, keeping
+from dpcalc.options.calibration import CalibrateOptions
+from dpcalc.options.data import DataOptions
+from dpcalc.options.option import options_of, read, shows_keywords
 from dpcalc.plans.writing import plan_path, plan_text, write_plan
-from dpcalc.runs.data_options import DataOptions
-from dpcalc.runs.options import given
-
-if TYPE_CHECKING:
-    from dpcalc.training.data import Data
+from dpcalc.report.study_files import study_files
 
 _TRAIN_EXTRA = ("torch", "sklearn", "pandas", "matplotlib")
 
 
-class CalibrateOptions(SweepOptions, DataOptions):
-    """Every keyword of `calibrate`, but for `data` and `progress`."""
-
-
-@np.errstate(all="ignore")
-def run_calibration(
-    data: Any,
-    options: Mapping[str, object],
-    progress: Progress,
-    study_files: Callable[[Calibration], Mapping[str, str]],
+@shows_keywords
+@quietly()
+def calibrate(
+    data: Any = None, *, progress: Progress | None = None, **options: Unpack[CalibrateOptions]
 ) -> Calibration:
-    """`study_files` gives the text of each file that a saved study publishes."""
+    """Train briefly at each level of noise, measure what it costs, and recommend a sigma.
+
+    `data` is a path, a pair of arrays or tensors, or a torch `Dataset`; by default, scikit-learn's digits.
+    `progress` is told how many trials are done, and how many there are.
+
+    >>> result = calibrate(sigmas=[1, 4], epochs=1, model="logistic")
+    >>> [(row.sigma, row.steps, row.epsilon is None) for row in result.rows]
+    [(0.0, 20, True), (1.0, 20, False), (4.0, 20, False)]
+    """
     if "sigma" in options:
         raise InputError("A calibration tries several levels of noise. Give them as `sigmas`.")
-    values = given(options, CalibrateOptions.__annotations__)
-    of_data = {name: values.pop(name) for name in DataOptions.__annotations__ if name in values}
+    values = read(CalibrateOptions, options)
+    of_data = {name: values.pop(name) for name in options_of(DataOptions) if name in values}
     settings = describe_sweep(values)
     if settings.write_plan:
         plan_path("write_plan", settings.write_plan, force=settings.force)
     _require_extras(settings)
 
+    from dpcalc.training.data import load
     from dpcalc.training.engines import engine_for
     from dpcalc.training.isolation import repeatable
     from dpcalc.training.task import prepare
 
     with repeatable():
-        task, subject = prepare(_loaded(data, cast(DataOptions, of_data), settings), settings)
+        clients_by = settings.federation.partition.column if settings.federation else ""
+        task, subject = prepare(load(data, seed=settings.seed, clients_by=clients_by, **of_data), settings)
     with engine_for(task, settings) as runner:
-        planner = Planner(settings=settings, solver=calibrate_solving)
-        result, sweep, study = run_sweep(planner, subject, runner, progress)
+        result, sweep, study = run_sweep(
+            Planner(settings=settings), subject, runner, progress or (lambda done, total: None)
+        )
     result, plan = with_real_job(_with_warnings(result, settings), settings, sweep, subject.examples_per_row)
     if plan and settings.pca:
         result = replace(result, plan=plan_text(plan.stages, plan.budget, plan.remark))
@@ -90,19 +92,3 @@ def _require_extras(settings: Settings) -> None:
         raise MissingExtraError("`federated`" if settings.federation else "`engine` ray", "federated")
     if not all(map(find_spec, _TRAIN_EXTRA)):
         raise MissingExtraError("calibrate", "train")
-
-
-def _loaded(data: Any, options: DataOptions, settings: Settings) -> "Data":
-    """The column that names the clients is read as the data's groups."""
-    from dpcalc.training.data import load
-
-    column = settings.federation.partition.column if settings.federation else ""
-    if column and str(options.get("group", column)).strip().casefold() != column.casefold():
-        raise InputError("`partition` and `group` name different columns. Leave `group` out, or name one.")
-    if not column or "group" in options:
-        return load(data, seed=settings.seed, **options)
-    options["group"] = column
-    try:
-        return load(data, seed=settings.seed, **options)
-    except InputError as error:
-        raise InputError(str(error).replace("`group`", "`partition`")) from None

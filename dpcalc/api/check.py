@@ -1,25 +1,30 @@
 """The gate: does a plan stay inside its budget? What cannot be read or proven does not pass."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Unpack
 
-from dpcalc import rounding
 from dpcalc.accounting.interval import Interval
-from dpcalc.api import clients, notes
-from dpcalc.api.check_results import CheckResult
+from dpcalc.api import notes
 from dpcalc.api.check_rows import stage_rows
-from dpcalc.api.targets import Target, read_target
-from dpcalc.errors import InputError, OverBudgetError
-from dpcalc.files import within
-from dpcalc.plans.options import PlanOptions, split
-from dpcalc.plans.plan import Plan
+from dpcalc.budget import fitting, gate
+from dpcalc.errors import InputError, OverBudgetError, UnreachableError
+from dpcalc.options.commands import PlanOptions
+from dpcalc.options.option import shows_keywords
+from dpcalc.plans.plan import Plan, StageTable
 from dpcalc.plans.reading import read_plan
-from dpcalc.runs.stages import Run
+from dpcalc.plans.writing import stage_and_budget
+from dpcalc.results.check import CheckResult, Fix, StageRow
+from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.runs.federation import Federation
 
 PlanSource = str | os.PathLike[str] | Mapping[str, Any] | None
 """A plan's file, its tables as a dictionary, or None for the plan in the working folder."""
+
+# A search accounts the whole plan about ten times, so a plan with more unlike stages gets fewer.
+_STAGES_TRIED = {20: 3, 300: 1}
+_FEW_CLIENTS = 20
 
 _UNPROVEN = (
     "No known attack exceeds the budget, but the plan is not proven to stay inside it, and a gate passes "
@@ -46,6 +51,7 @@ def check(plan: PlanSource = None) -> CheckResult:
     return check_plan(read_plan(plan))
 
 
+@shows_keywords
 def assert_budget(plan: PlanSource = None, **options: Unpack[PlanOptions]) -> CheckResult:
     """Raise OverBudgetError, which is an AssertionError, unless the plan is proven to be inside its budget.
 
@@ -58,7 +64,7 @@ def assert_budget(plan: PlanSource = None, **options: Unpack[PlanOptions]) -> Ch
     if options:
         if plan is not None:
             raise InputError(f"`{next(iter(options))}` cannot stand beside a plan. Put it in the plan.")
-        stage, budget = split(options)
+        stage, budget = stage_and_budget(options)
         plan = {"budget": budget, "stage": [stage]}
     result = check(plan)
     if not result.passed:
@@ -68,77 +74,73 @@ def assert_budget(plan: PlanSource = None, **options: Unpack[PlanOptions]) -> Ch
 
 def check_plan(plan: Plan) -> CheckResult:
     """`check`, for a plan that is already read."""
-    with within(plan.path):
-        with within("[budget]"):
-            target = read_target(plan.budget, delta=plan.delta, tolerance=plan.tolerance)
-        runs = plan.runs()
-        spent = clients.spent_by(
-            runs, lambda run, finer: _cost(target.at_tolerance(finer), run), plan.tolerance, target.value
-        )
-    worst = max(range(len(runs)), key=lambda place: spent[place].upper)
-    inside = all(each.upper <= target.value for each in spent)
-    epsilons = spent if target.measure == "epsilon" else [target.epsilon(run) for run in runs]
+    run, budget, meter = plan.run, plan.budget, plan.budget.meter
+    verdict = gate.decide(run, budget)
+    spent = float(verdict.spent[verdict.worst].upper)
+    epsilons = verdict.spent if budget.measure == "epsilon" else map(meter.epsilon, run.per_client())
     epsilon = max(epsilons, key=lambda each: each.upper)
-    if any(stage.faint_noise for stage in plan.stages):
-        epsilon = replace(epsilon, lower=None)  # An attack on no noise says nothing of faint noise.
-    rows, on_rows = stage_rows(plan, target, epsilon.upper)
-    result = CheckResult(
-        passed=inside and not plan.alarms and all(each.holds for each in plan.requirements),
+    rows, on_rows = stage_rows(plan, epsilon.upper)
+    return CheckResult(
+        passed=verdict.passed and not plan.alarms and all(each.holds for each in plan.requirements),
         epsilon=float(epsilon.upper),
         epsilon_lower=None if epsilon.lower is None else float(epsilon.lower),
-        delta=plan.delta,
-        measure=target.measure,
-        budget=target.value,
-        spent=float(spent[worst].upper),
-        room=float(target.value - spent[worst].upper),
-        delta_floor=target.delta_floor if target.measure == "mu" else None,
-        adjacency=plan.adjacency,
-        group_size=plan.group_size,
-        level=plan.level,
-        worst_client=plan.clients[worst] if len(plan.clients) > 1 else None,
-        method=target.method.name,
-        tolerance=plan.tolerance,
+        delta=meter.delta,
+        measure=budget.measure,
+        budget=budget.value,
+        spent=spent,
+        room=budget.value - spent,
+        delta_floor=meter.delta_floor if budget.measure == "mu" else None,
+        adjacency=run.adjacency,
+        group_size=run.group_size,
+        level=run.level,
+        worst_client=run.clients[verdict.worst].name if len(run.clients) > 1 else None,
+        method=meter.method.name,
+        tolerance=meter.tolerance,
         plan=str(plan.path) if plan.path else None,
         rows=rows,
-        fixes=(),
+        fixes=() if verdict.passed else tuple(_fixes(plan, rows, verdict.worst)),
         requirements=plan.requirements,
         alarms=plan.alarms,
-        notes=(*on_rows, *_notes(plan, target, epsilon, worst)),
+        notes=(*on_rows, *_on_plan(plan, epsilon), *notes.on_run(run, meter, epsilon)),
     )
-    if inside:
-        return result
-    from dpcalc.api.check_fixes import fixes
-
-    return replace(result, fixes=tuple(fixes(plan, rows, target, worst)))
 
 
-def _cost(target: Target, run: Run) -> Interval:
-    """Bounds on what `run` spends, in the budget's measure."""
-    return target.epsilon(run) if target.measure == "epsilon" else Interval(upper=target.cost(run))
+def _fixes(plan: Plan, rows: tuple[StageRow, ...], worst: int) -> Iterator[Fix]:
+    """A sigma and a length for the costliest stages that have not run yet, checked on the whole plan."""
+    run = plan.run
+    unlike = len(set(run.of_client(worst).parts))
+    tried = next((count for most, count in _STAGES_TRIED.items() if unlike <= most), 0)
+    if len(run.clients) > _FEW_CLIENTS:
+        tried = min(tried, 1)
+    solvable = [index for index, stage in enumerate(run.stages) if isinstance(stage, fitting.HasSigma)]
+    for index in sorted(solvable, key=lambda index: -rows[index].epsilon)[:tried]:
+        table, stage = plan.tables[index], run.stages[index]
+        with suppress(UnreachableError):
+            yield _fix(table, "sigma", fitting.least_sigma(run, index, plan.budget, client=worst).value)
+        if isinstance(stage, fitting.HasLength):
+            with suppress(UnreachableError):
+                length = fitting.longest(run, index, plan.budget, client=worst).value
+                if isinstance(stage, Federation):
+                    yield _fix(table, "rounds", length)
+                else:
+                    steps, epochs = stage.with_length(length).steps_and_epochs()
+                    yield (
+                        _fix(table, "epochs", epochs) if stage.stated_epochs else _fix(table, "steps", steps)
+                    )
 
 
-def _notes(plan: Plan, target: Target, epsilon: Interval, worst: int) -> list[str]:
-    said = [
-        f"The noise of {rounding.exact(stage.faint_noise)} in {stage.name} is below what dpcalc accounts "
-        "for, so it counts as none. The figures are upper bounds."
-        for stage in plan.stages
-        if stage.faint_noise
-    ][:1]
-    if (
-        target.measure == "epsilon"
-        and epsilon.lower is not None
-        and epsilon.lower <= target.value < epsilon.upper
-    ):
-        said.append(_UNPROVEN)
-    if any(stage.kind == "flower" for stage in plan.stages):
+def _fix(table: StageTable, key: str, value: float) -> Fix:
+    source = table.sources.get(key) or (table.sources.get("noise_multiplier") if key == "sigma" else None)
+    return Fix(stage=str(table.stage.name), key=key, value=value, source=source)
+
+
+def _on_plan(plan: Plan, epsilon: Interval) -> list[str]:
+    said = []
+    if plan.budget.measure == "epsilon" and epsilon.lower is not None:
+        said += [_UNPROVEN] if epsilon.lower <= plan.budget.value < epsilon.upper else []
+    if any(table.kind == "flower" for table in plan.tables):
         said.append(_FLOWER)
-    histories = (stage.parts[0].training for stage in plan.stages if stage.kind == "opacus")
-    if any(training and training.sampling == "shuffle" for training in histories):
+    histories = (table.stage.parts(1)[0] for table in plan.tables if table.kind == "opacus")
+    if any(isinstance(first, DpSgd) and first.sampler.charged_by_epoch for first in histories):
         said.append(_SHUFFLED_HISTORY)
-    return [
-        *said,
-        *notes.on_stages(plan.composition(worst), plan.delta, epsilon.upper),
-        *notes.on_interval(epsilon, target.method, plan.tolerance),
-        *notes.on_epsilon(epsilon.upper),
-        *notes.on_delta(plan.delta, plan.protected, plan.level),
-    ]
+    return said

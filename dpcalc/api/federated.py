@@ -1,118 +1,107 @@
 """What each client of a federation spends, or the noise that it needs."""
 
-import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Unpack
 
 from dpcalc import figures, rounding
-from dpcalc.accounting import gaussian
 from dpcalc.accounting.interval import Interval
-from dpcalc.accounting.methods import Method, bound_named, method_named
-from dpcalc.accounting.reduction import reduce
-from dpcalc.api import clients, gate, notes
-from dpcalc.api.federated_chart import chart
-from dpcalc.api.federated_results import ClientRow, FederatedResult
-from dpcalc.api.targets import Target, TargetOptions, read_target
+from dpcalc.api import notes
+from dpcalc.api.guarantee import epsilon_if_shuffled
+from dpcalc.budget import gate
+from dpcalc.budget.clients import with_least_noise
+from dpcalc.budget.measures import MEASURES
+from dpcalc.budget.meter import Meter, meter_for
+from dpcalc.budget.targets import Target, read_target
 from dpcalc.errors import InputError, keeping
+from dpcalc.options.federation import FederatedOptions
+from dpcalc.options.option import Values, shows_keywords
+from dpcalc.options.reading import read_keywords
+from dpcalc.options.stages import require_stated
+from dpcalc.report.charts.federated import chart
+from dpcalc.results.federated import ClientRow, FederatedResult
 from dpcalc.runs import limits
 from dpcalc.runs.describe_federation import describe_federation
 from dpcalc.runs.federation import Client, Federation
-from dpcalc.runs.federation_options import (
-    FEDERATION_OPTIONS,
-    LOCAL_OPTIONS,
-    FederationOptions,
-    federation_values,
-)
-from dpcalc.runs.parsing import Number
+from dpcalc.runs.run import Run, compose
+
+_LOCAL_OPTIONS = ("batch_size", "local_epochs", "local_steps", "max_batch_size", "drop_last")
+_ONE_NUMBER = {"sigma": r"\d+,\d+", "noise_multiplier": r"\d+,\d+", "client_sizes": r"\d{1,3},\d{3}"}
+"""Lists that someone could have meant as one number, with a decimal comma or with thousands."""
 
 
-class _Options(FederationOptions, TargetOptions):
-    pass
-
-
-def federated(
-    *,
-    max_epsilon: Number | None = None,
-    plot: str | os.PathLike[str] | None = None,
-    **options: Unpack[_Options],
-) -> FederatedResult:
+@shows_keywords
+def federated(**options: Unpack[FederatedOptions]) -> FederatedResult:
     """Each client's epsilon over all `rounds`, at `level` "record" or "client".
 
     A target (`epsilon`, `mu` or `advantage`) in place of `sigma` finds the least noise. With `max_epsilon`,
-    `passed` says whether every client is proven to stay inside it. `plot` names a file for the figure.
+    `passed` says whether every client is proven to stay inside it.
 
     >>> result = federated(client_sizes=[500, 5000, 50_000], batch_size=64, sigma=1.1, rounds=20)
     >>> [round(row.epsilon, 2) for row in result.rows]
     [9.77, 2.51, 0.67]
     """
-    values = federation_values(options, *TargetOptions.__annotations__, "max_epsilon", "plot")
-    federation, target = _question(values)
-    budget = None if max_epsilon is None else limits.EPSILON.number("max_epsilon", max_epsilon)
-    method = (method_named if budget is None else bound_named)(values.get("method"))
-    if budget is not None and federation.level == "record":
-        gate.require_stated_sampling(values)
-    path = None if plot is None else figures.figure_path("plot", plot)
+    values = read_keywords(FederatedOptions, options)
+    federation = describe_federation({"sigma": (1.0,)} | values)
+    run = compose([federation], values.get("adjacency"), values.get("group_size"), federation.level)
+    meter = meter_for(run, values)
+    target = _target(values, meter)
+    budget = None
+    if "max_epsilon" in values:
+        require_stated(values)
+        budget = gate.read_budget(run, {"epsilon": values["max_epsilon"]}, meter)
+    path = figures.figure_path("plot", values["plot"]) if "plot" in values else None
 
-    account = clients.accountant(method, federation.delta)
     if target is not None:
-        federation = clients.with_least_noise(federation, target)
-    spent = clients.spent_by(
-        federation.runs(),
-        # The search has already accounted each run that it settled on.
-        account if target is None else lambda run, tolerance: target.at_tolerance(tolerance).epsilon(run),
-        federation.tolerance,
-        budget,
-    )
-    result = _result(federation, _under_heaviest(federation, spent, method), method, target, budget)
-    if federation.level == "client" and (idle := [name for name in LOCAL_OPTIONS if name in values]):
-        note = f"How clients train ({', '.join(f'`{name}`' for name in idle)}) does not change this epsilon."
-        result = replace(result, notes=(note, *result.notes))
+        run = with_least_noise(run, target)
+    spent = gate.decide(run, budget).spent if budget else list(map(meter.epsilon, run.per_client()))
+    result = _result(run, meter, spent, target, budget)
+    result = replace(result, notes=(*_on_options(options, result), *result.notes))
     if path is not None:
+        coarse = meter.for_drawing()
+
+        def epsilon_after(client: int, rounds: int) -> float:
+            shorter = _federation(run).training(replace(run.clients[client], rounds=rounds))
+            return coarse.epsilon(run.with_stage(0, shorter)).upper if rounds else 0.0
+
         with keeping(result):
-            figures.save(path, chart(result, federation, account))
+            figures.save(path, chart(result, epsilon_after))
     return result
 
 
-def _question(values: Mapping[str, object]) -> tuple[Federation, Target | None]:
-    """The federation, with a stand-in for a sigma that is to be found, and the target."""
-    measure = next((name for name in TargetOptions.__annotations__ if name in values), None)
-    described = {name: values[name] for name in FEDERATION_OPTIONS & values.keys()}
-    federation = describe_federation({"sigma": 1} | described)
-    if measure is None:
-        if "sigma" not in values:
-            raise InputError("Give `sigma` to account for the federation, or `epsilon` to find its sigma.")
-        return federation, None
-    if "sigma" in values:
+def _target(values: Values, meter: Meter) -> Target | None:
+    measure = next((name for name in MEASURES if name in values), None)
+    if measure is None and "sigma" not in values:
+        raise InputError("Give `sigma` to account for the federation, or `epsilon` to find its sigma.")
+    if measure is not None and "sigma" in values:
         raise InputError(
             f"`{measure}` asks for the sigma that meets it, so leave `sigma` out. "
             "To hold a given sigma to a budget, use `max_epsilon`."
         )
-    return federation, read_target(values, delta=federation.delta, tolerance=federation.tolerance)
+    return None if measure is None else read_target(values, meter)
 
 
-def _under_heaviest(federation: Federation, spent: list[Interval], method: Method) -> list[Interval]:
-    """At client level the heaviest client's bound holds for all, whatever their own numerical error."""
-    if federation.level == "record" or method.kind != "bound":
-        return spent
-    _, most = max(zip(federation.clients, spent, strict=True), key=lambda pair: federation.share(pair[0]))
-    return [replace(each, upper=min(each.upper, most.upper)) for each in spent]
+def _federation(run: Run) -> Federation:
+    [federation] = run.stages
+    assert isinstance(federation, Federation)
+    return federation
 
 
 def _result(
-    federation: Federation,
-    spent: Sequence[Interval],
-    method: Method,
-    target: Target | None,
-    budget: float | None,
+    run: Run, meter: Meter, spent: list[Interval], target: Target | None, budget: Target | None
 ) -> FederatedResult:
-    rows = tuple(_row(federation, *pair) for pair in zip(federation.clients, spent, strict=True))
+    federation = _federation(run)
+    local, epsilons = federation.local, [float(each.upper) for each in spent]
+    if local is None and meter.method.kind == "bound":
+        # The heaviest client's bound holds for all, whatever their own numerical error.
+        epsilons = [min(each, epsilons[federation.heaviest]) for each in epsilons]
+    rows = tuple(_row(federation, *pair) for pair in zip(federation.clients, epsilons, strict=True))
     worst = max(rows, key=lambda row: (row.epsilon, row.share or 0))
-    local = federation.local
     overall = Interval(upper=worst.epsilon, converged=all(each.converged for each in spent))
     return FederatedResult(
         epsilon=worst.epsilon,
-        delta=federation.delta,
+        delta=meter.delta,
         level=federation.level,
         worst_client=worst.client,
         sigma=max(row.sigma for row in rows),
@@ -121,67 +110,63 @@ def _result(
         clients_per_round=float(federation.clients_per_round),
         rounds=federation.rounds,
         batch_size=local.batch_size if local else None,
-        local_epochs=float(local.length) if local and local.in_epochs else None,
-        local_steps=int(local.length) if local and not local.in_epochs else None,
-        sampling=local.sampling if local else None,
+        local_epochs=float(local.epochs) if local and local.epochs else None,
+        local_steps=local.steps if local else None,
+        sampling=local.sampler.name if local else None,
         max_batch_size=local.max_batch_size if local else None,
         client_sampling=None if local else federation.client_sampling,
         weights=None if local else federation.weights,
-        adjacency=federation.adjacency,
-        group_size=federation.group_size,
-        method=method.name,
-        kind=method.kind,
-        tolerance=federation.tolerance,
-        epsilon_if_shuffled=_if_shuffled(federation),
-        epsilon_if_equal_weights=_if_equal_weights(federation, method),
+        adjacency=run.adjacency,
+        group_size=run.group_size,
+        method=meter.method.name,
+        kind=meter.method.kind,
+        tolerance=meter.tolerance,
+        epsilon_if_shuffled=epsilon_if_shuffled(run, meter),
+        epsilon_if_equal_weights=_if_equal_weights(run, meter),
         target=target.measure if target else None,
         target_value=target.value if target else None,
-        max_epsilon=budget,
-        passed=None if budget is None else worst.epsilon <= budget,
-        notes=(
-            *_notes(federation, solved=target is not None),
-            *notes.on_interval(overall, method, federation.tolerance),
-            *notes.on_epsilon(worst.epsilon),
-            *notes.on_delta(federation.delta, federation.protected, federation.level),
-        ),
+        max_epsilon=budget.value if budget else None,
+        passed=worst.epsilon <= budget.value if budget else None,
+        notes=(*_on_clients(federation, solved=target is not None), *notes.on_run(run, meter, overall)),
     )
 
 
-def _row(federation: Federation, client: Client, spent: Interval) -> ClientRow:
-    stage = federation.stage(client)
-    whole = federation.level == "client"
+def _row(federation: Federation, client: Client, epsilon: float) -> ClientRow:
+    training, whole = federation.training(client), federation.level == "client"
     return ClientRow(
         client=client.name,
         count=client.count,
         dataset_size=client.size,
-        q=float(stage.q),
-        steps=stage.steps,
+        q=training.q,
+        steps=training.steps,
         sigma=client.sigma,
         share=float(federation.share(client)) if whole else None,
         effective_sigma=federation.effective_sigma(client) if whole else None,
-        epsilon=float(spent.upper),
+        epsilon=epsilon,
     )
 
 
-def _if_shuffled(federation: Federation) -> float | None:
-    if federation.local is None or federation.local.sampling != "poisson":
-        return None
-    shuffled = replace(
-        federation,
-        local=replace(federation.local, sampling="shuffle"),
-        adjacency="replace" if federation.adjacency == "replace" else "zero-out",
-    )
-    return gaussian.epsilon(max(reduce(run).mu for run in shuffled.runs()), federation.delta).upper
-
-
-def _if_equal_weights(federation: Federation, method: Method) -> float | None:
+def _if_equal_weights(run: Run, meter: Meter) -> float | None:
+    federation = _federation(run)
     if federation.local is not None or len(set(map(federation.share, federation.clients))) == 1:
         return None
-    run = replace(federation, weights="equal").run(federation.clients[0])
-    return float(method.epsilon(run, federation.delta, federation.tolerance).upper)
+    return float(meter.epsilon(run.with_stage(0, replace(federation, weights="equal")).of_client(0)).upper)
 
 
-def _notes(federation: Federation, *, solved: bool) -> list[str]:
+def _on_options(options: Mapping[str, object], result: FederatedResult) -> list[str]:
+    said = []
+    for name, pattern in _ONE_NUMBER.items():
+        if isinstance(typed := options.get(name), str) and re.fullmatch(pattern, typed):
+            said.append(
+                f"`{name}` was read as a list, with one value for each client: {typed.replace(',', ' and ')}."
+            )
+    idle = [f"`{name}`" for name in _LOCAL_OPTIONS if options.get(name) is not None]
+    if result.level == "client" and idle:
+        said.append(f"How clients train ({', '.join(idle)}) does not change this epsilon.")
+    return said
+
+
+def _on_clients(federation: Federation, *, solved: bool) -> list[str]:
     said = []
     if federation.client_sampling == "fixed" and federation.clients_per_round < federation.population:
         said.append("A client can be drawn in every round, so all rounds count, with no amplification.")
@@ -191,5 +176,5 @@ def _notes(federation: Federation, *, solved: bool) -> list[str]:
             f"For {rounding.counted(small, 'client')} smaller than the batch, each step reads every record."
         )
     if solved and any(client.sigma == limits.SIGMA.least for client in federation.clients):
-        said.append("0.05 is the least sigma that dpcalc accounts for. Less might meet the target too.")
+        said.append(notes.LEAST_SIGMA)
     return said

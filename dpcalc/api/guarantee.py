@@ -1,80 +1,61 @@
 """The fields that every result for one run shares."""
 
-from dataclasses import replace
 from typing import Any
 
-from dpcalc.accounting import tight
+from dpcalc.accounting import bounds
+from dpcalc.accounting.analysis import analyse
 from dpcalc.accounting.interval import Interval
 from dpcalc.api import notes
-from dpcalc.api.question import Question
-from dpcalc.runs.composition import Composition
-from dpcalc.runs.describe import Description
-from dpcalc.runs.stages import DpSgd, Run
+from dpcalc.budget.meter import Meter
+from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.runs.run import Run
 
 
-def answer(question: Question, epsilon: Interval, *more_notes: str) -> dict[str, Any]:
-    """The fields of a `Guarantee` for stages that spend `epsilon` at the question's delta."""
-    composed = question.composed
-    shuffled = shuffled_run(composed)
+def guarantee_fields(run: Run, meter: Meter, epsilon: Interval, *more_notes: str) -> dict[str, Any]:
+    """The fields of a `Guarantee` for a run that spends `epsilon` at the meter's delta."""
     return {
         "epsilon": float(epsilon.upper),
-        "epsilon_lower": float(epsilon.lower) if epsilon.lower is not None and composed.attained else None,
-        "delta": question.delta,
-        **_totals(composed),
-        "method": question.method.name,
-        "kind": question.method.kind,
-        "tolerance": question.tolerance,
-        "adjacency": composed.adjacency,
-        "group_size": composed.group_size,
-        "epsilon_if_shuffled": None if shuffled is None else _upper(shuffled, question),
-        "notes": (
-            *more_notes,
-            *notes.on_stages(composed, question.delta, epsilon.upper),
-            *notes.on_interval(epsilon, question.method, question.tolerance),
-            *notes.on_epsilon(epsilon.upper),
-            *notes.on_delta(question.delta, composed.least_records),
-        ),
+        "epsilon_lower": None if epsilon.lower is None else float(epsilon.lower),
+        "delta": meter.delta,
+        **_totals(run.trainings),
+        "method": meter.method.name,
+        "kind": meter.method.kind,
+        "tolerance": meter.tolerance,
+        "adjacency": run.adjacency,
+        "group_size": run.group_size,
+        "epsilon_if_shuffled": epsilon_if_shuffled(run, meter),
+        "notes": (*more_notes, *notes.on_run(run, meter, epsilon)),
     }
 
 
-def training_fields(training: Description | None) -> dict[str, Any]:
+def training_fields(training: DpSgd | None) -> dict[str, Any]:
     """The fields that describe one DP-SGD stage, which are None without one."""
-    names = ("sigma", "steps", "epochs", "batch_size", "dataset_size", "max_batch_size", "sampling")
-    return {"q": training and float(training.rate)} | {name: getattr(training, name, None) for name in names}
-
-
-def shuffled_run(composed: Composition) -> Run | None:
-    """Stages whose only sampler is Poisson, as they would be with a loader that shuffles; otherwise None.
-
-    Each stage is taken to start a new epoch.
-    """
-    if composed.samplers != {"poisson"} or any(
-        stage.adjacencies is not None and stage.training is None for stage in composed.stages
-    ):
-        return None
-    return Run(
-        stages=tuple(
-            replace(stage, sampling="shuffle") if isinstance(stage, DpSgd) else stage
-            for stage in composed.run.stages
-        ),
-        adjacency="replace" if composed.adjacency == "replace" else "zero-out",
-        group_size=composed.group_size,
-    )
-
-
-def _totals(composed: Composition) -> dict[str, Any]:
-    """The run's one training or, with several or none, what can be said of them all."""
-    trainings = [stage for stage in composed.stages if stage.training is not None]
-    if len(trainings) == 1 and trainings[0].stage.repeat == 1:
-        return training_fields(trainings[0].training)
-    return training_fields(None) | {
-        "steps": sum(stage.total_steps for stage in trainings),
-        "sampling": min(composed.samplers) if len(composed.samplers) == 1 else None,
+    names = ("sigma", "q", "steps", "epochs", "batch_size", "dataset_size", "max_batch_size")
+    return {name: getattr(training, name, None) for name in names} | {
+        "sampling": training and training.sampler.name
     }
 
 
-def _upper(run: Run, question: Question) -> float | None:
+def epsilon_if_shuffled(run: Run, meter: Meter) -> float | None:
+    """Under Poisson sampling of records, what the worst client could claim if the loaders shuffled."""
     # A delta that was computed, not given, can be 0 or 1.
-    if not 0 < question.delta < 1:
+    if not 0 < meter.delta < 1:
         return None
-    return float(tight.epsilon(run, question.delta, question.tolerance, attack=False).upper)
+    shuffled = [each.if_shuffled() for each in run.per_client()]
+    if None in shuffled:
+        return None
+    runs = [each for each in shuffled if each]
+    # Shuffled steps are Gaussian, and the clients share all else, so the largest mu is the worst.
+    worst = max(runs, key=lambda each: analyse(each).mu) if len(runs) > 1 else runs[0]
+    return float(bounds.epsilon(worst, meter.delta, meter.tolerance, attack=False).upper)
+
+
+def _totals(trainings: list[DpSgd]) -> dict[str, Any]:
+    """The run's one training or, with several or none, what can be said of them all."""
+    if len(trainings) == 1 and trainings[0].repeat == 1:
+        return training_fields(trainings[0])
+    samplers = {training.sampler.name for training in trainings}
+    return training_fields(None) | {
+        "steps": sum(training.total_steps for training in trainings),
+        "sampling": min(samplers) if len(samplers) == 1 else None,
+    }

@@ -4,12 +4,27 @@ import math
 
 from dpcalc import rounding
 from dpcalc.accounting.interval import Interval
-from dpcalc.accounting.methods import Method
-from dpcalc.runs.composition import Composition
-from dpcalc.runs.stages import EpsilonDelta
+from dpcalc.budget.meter import Meter, renyi_only_events
+from dpcalc.runs.releases import EpsilonDelta
+from dpcalc.runs.run import Run
 
 MEANINGLESS_EPSILON = 20
 """Above this, exp(epsilon) is in the hundreds of millions, and the bound excludes next to no attack."""
+
+LEAST_SIGMA = "0.05 is the least sigma that dpcalc accounts for. Less might meet the target too."
+LONGEST_RUN = "A billion steps is the longest run that dpcalc accounts for. More might meet the target too."
+
+
+def on_run(run: Run, meter: Meter, epsilon: Interval) -> list[str]:
+    """All that there is to say of a run that spends `epsilon`."""
+    return [
+        *_on_events(run),
+        *_on_faint_noise(run),
+        *_on_releases(run.of_client(0), meter.delta, epsilon.upper),
+        *_on_interval(epsilon, meter),
+        *on_epsilon(epsilon.upper),
+        *on_delta(meter.delta, run.least_records, run.level),
+    ]
 
 
 def on_epsilon(epsilon: float) -> list[str]:
@@ -31,21 +46,40 @@ def on_delta(delta: float, records: int, unit: str = "record") -> list[str]:
     ]
 
 
-def on_stages(composed: Composition, delta: float, epsilon: float) -> list[str]:
-    """How events were read, and whether the stages' own deltas are what makes `epsilon` infinite."""
+def _on_events(run: Run) -> list[str]:
     said = []
-    if composed.foreign:
+    if events := renyi_only_events(run):
         said.append(
-            f"{', '.join(composed.foreign)} is analysed by the theorems that dp-accounting's RDP accountant "
+            f"{', '.join(events)} is analysed by the theorems that dp-accounting's RDP accountant "
             "uses. The run is composed in RDP, which gives a bound that is not tight."
         )
-    if any(stage.adjacencies == ("replace",) and stage.training for stage in composed.stages):
+    if any(stage.level and stage.adjacencies == ("replace",) for stage in run.stages):
         said.append(
             "In a SampledWithoutReplacementDpEvent the noise multiplier is over the clip norm, as "
             "GaussianDpEvent defines it. dp-accounting's RDP accountant takes it over twice the clip norm, "
             "and so gives a smaller epsilon."
         )
-    stated = sum(each.delta * each.repeat for each in composed.run.stages if isinstance(each, EpsilonDelta))
+    return said
+
+
+def _on_faint_noise(run: Run) -> list[str]:
+    stage = next((stage for stage in run.stages if stage.faint_noise), None)
+    if stage is None:
+        return []
+    return [
+        f"The noise of {rounding.exact(stage.faint_noise)} in {stage.name or 'this run'} is below what "
+        "dpcalc accounts for, so it counts as none. The figures are upper bounds."
+    ]
+
+
+def _on_releases(run: Run, delta: float, epsilon: float) -> list[str]:
+    said = []
+    if run.parts != tuple(part for stage in run.stages for part in stage.parts(1)):
+        said.append(
+            "Each release is taken to be for one added or removed record, and is scaled to this group size "
+            "and adjacency. If its numbers already refer to those, give it `covers_unit`."
+        )
+    stated = sum(part.delta * part.repeat for part in run.parts if isinstance(part, EpsilonDelta))
     if math.isinf(epsilon) and stated >= delta:
         said.append(
             f"Warning: the stages' own deltas add up to {rounding.nearest(stated)}, which leaves nothing of "
@@ -54,13 +88,13 @@ def on_stages(composed: Composition, delta: float, epsilon: float) -> list[str]:
     return said
 
 
-def on_interval(interval: Interval, method: Method, tolerance: float) -> list[str]:
+def _on_interval(interval: Interval, meter: Meter) -> list[str]:
     """What keeps an answer from being a bound inside the tolerance."""
-    if method.kind != "bound":
-        return [f"Warning: {method.name} is a cross-check. Its figure can be below the true one."]
+    if meter.method.kind != "bound":
+        return [f"Warning: {meter.method.name} is a cross-check. Its figure can be below the true one."]
     if not interval.converged:
         return [
-            f"The `tolerance` of {rounding.exact(tolerance)} is out of reach for this run. "
+            f"The `tolerance` of {rounding.exact(meter.tolerance)} is out of reach for this run. "
             "The bounds hold, but are further apart."
         ]
     return []

@@ -1,53 +1,26 @@
 """The noise, the length or the batch at which a run just meets a target.
 
-The value returned is the very one that was accounted, and prints exactly. So it meets the target
-when it is fed back with the same options.
+The value returned meets the target when it is fed back with the same options.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from fractions import Fraction
-from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
-from dpcalc.accounting.solver import counts, guesses, solve
-from dpcalc.accounting.solver.batches import largest_batch
-from dpcalc.api.fitting import Fit, least_sigma, longest, out_of_reach
-from dpcalc.api.guarantee import answer, training_fields
-from dpcalc.api.question import Question, about, read_question
-from dpcalc.api.results import SolvedResult
-from dpcalc.api.targets import Target, TargetOptions
+from dpcalc.api import notes
+from dpcalc.api.guarantee import guarantee_fields, training_fields
+from dpcalc.budget import fitting
+from dpcalc.budget.meter import meter_for
+from dpcalc.budget.targets import Target, read_target
 from dpcalc.errors import InputError
-from dpcalc.runs import limits
-from dpcalc.runs.composition import single
-from dpcalc.runs.options import (
-    DeltaOptions,
-    LengthOptions,
-    NoiseOptions,
-    RateOptions,
-    SettingOptions,
-    given,
-)
-from dpcalc.runs.stage_lists import Stages, listed, with_unknown
-from dpcalc.runs.stages import Run
-
-_MOST_STEPS = int(limits.STEPS.most)
+from dpcalc.options.commands import BatchSizeOptions, EpochsOptions, SigmaOptions
+from dpcalc.options.option import shows_keywords
+from dpcalc.options.reading import Stages, read_keywords, read_open_run, read_run
+from dpcalc.results.run import SolvedResult
+from dpcalc.runs.dp_sgd import DpSgd
 
 
-class _ForSigma(TargetOptions, RateOptions, LengthOptions, DeltaOptions, SettingOptions):
-    pass
-
-
-class _ForEpochs(TargetOptions, RateOptions, NoiseOptions, DeltaOptions, SettingOptions):
-    pass
-
-
-class _ForBatchSize(TargetOptions, NoiseOptions, LengthOptions, DeltaOptions, SettingOptions):
-    pass
-
-
-def sigma(stages: Stages | None = None, **options: Unpack[_ForSigma]) -> SolvedResult:
+@shows_keywords
+def sigma(stages: Stages | None = None, **options: Unpack[SigmaOptions]) -> SolvedResult:
     """The least noise at which a run meets `epsilon`, `mu` or `advantage`.
 
     With `stages`, that is the noise of the one stage that leaves `sigma` out.
@@ -55,13 +28,15 @@ def sigma(stages: Stages | None = None, **options: Unpack[_ForSigma]) -> SolvedR
     >>> round(sigma(epsilon=2, delta=1e-5, q=0.01, steps=10_000).sigma, 2)
     2.13
     """
-    values = given(options, _ForSigma.__annotations__)
-    question, index = _question(stages, values, ("sigma", "noise_multiplier"), sigma=1)
-    target = question.target(values)
-    return _result(question, index, target, least_sigma(question.composed, index, target))
+    values = read_keywords(SigmaOptions, options)
+    run, index = read_open_run(stages, values, ("sigma", "noise_multiplier"))
+    target = read_target(values, meter_for(run, values))
+    fit = fitting.least_sigma(run, index, target)
+    return _result(fit, index, target, notes.LEAST_SIGMA, sigma=fit.value)
 
 
-def epochs(stages: Stages | None = None, **options: Unpack[_ForEpochs]) -> SolvedResult:
+@shows_keywords
+def epochs(stages: Stages | None = None, **options: Unpack[EpochsOptions]) -> SolvedResult:
     """The longest run that meets `epsilon`, `mu` or `advantage`, in epochs and in steps.
 
     With `stages`, that is the length of the one DP-SGD stage that has neither `epochs` nor `steps`.
@@ -69,73 +44,44 @@ def epochs(stages: Stages | None = None, **options: Unpack[_ForEpochs]) -> Solve
     >>> epochs(epsilon=3, q=0.01, sigma=10, sampling="shuffle").epochs
     51.0
     """
-    values = given(options, _ForEpochs.__annotations__)
-    question, index = _question(stages, values, ("epochs", "steps"), steps=1)
-    target = question.target(values)
-    return _result(question, index, target, longest(question.composed, index, target))
+    values = read_keywords(EpochsOptions, options)
+    run, index = read_open_run(stages, values, ("steps", "epochs"))
+    target = read_target(values, meter_for(run, values))
+    fit = fitting.longest(run, index, target)
+    solved = fit.run.stages[index]
+    assert isinstance(solved, DpSgd)
+    steps, epochs = solved.steps_and_epochs()
+    return _result(fit, index, target, notes.LONGEST_RUN, steps=steps, epochs=epochs)
 
 
-def batch_size(**options: Unpack[_ForBatchSize]) -> SolvedResult:
+@shows_keywords
+def batch_size(**options: Unpack[BatchSizeOptions]) -> SolvedResult:
     """The largest batch at which a run meets `epsilon`, `mu` or `advantage`.
 
     >>> batch_size(epsilon=1, dataset_size=1000, sigma=4, epochs=100).batch_size
     11
     """
-    values = given(options, _ForBatchSize.__annotations__)
+    values = read_keywords(BatchSizeOptions, options)
     if "dataset_size" not in values:
         raise InputError("Give `dataset_size`, the number of records that batches are drawn from.")
-    records = limits.RECORDS.count("dataset_size", values["dataset_size"])
-    most = min(records, limits.RECORDS.count("max_batch_size", values.get("max_batch_size", records)))
-    question = read_question(None, values | {"batch_size": most})
-    described, target = question.composed.stages[0].training, question.target(values)
-    assert described is not None
-
-    def variant(batch: int) -> Run:
-        return replace(described, rate=Fraction(batch, records)).run
-
-    least = math.ceil(records * Fraction(str(limits.Q.least)))
-    guess = records * guesses.rate(described, target.gaussian_mu())
-    if described.in_epochs:
-        read = Fraction(described.length * records)
-        axis = counts(max(least, math.ceil(read / _MOST_STEPS)), most)
-        found = target.search(partial(largest_batch, batches=axis, records_read=read, guess=guess), variant)
-    else:
-        found = target.search(partial(solve, axis=counts(least, most, slope=1.1), guess=guess), variant)
-    if not found.met:
-        cheapest = f"the cheapest batch size, {found.value:,}"
-        raise out_of_reach(target, found, cheapest, "raise `sigma`, or shorten the run")
-    solved = replace(described, rate=Fraction(found.value, records))
-    fit = Fit(
-        composed=single(solved),
-        sigma=solved.sigma,
-        steps=solved.steps,
-        epochs=solved.epochs,
-        cost=found.cost,
-        notes=(),
-    )
-    return _result(question, 0, target, fit)
+    most = min(values["dataset_size"], values.get("max_batch_size", math.inf))
+    run = read_run(None, values | {"batch_size": most})
+    target = read_target(values, meter_for(run, values))
+    return _result(fitting.largest_batch(run, target), 0, target)
 
 
-def _question(
-    stages: Stages | None, values: Mapping[str, object], unknown: Sequence[str], **stand_in: int
-) -> tuple[Question, int]:
-    """The question, with a stand-in for its unknown, and the index of the stage that has that."""
-    if stages is None:
-        return read_question(None, {**values, **stand_in}), 0
-    composed, index = with_unknown(listed(stages), values, unknown, stand_in)
-    return about(composed, values), index
-
-
-def _result(question: Question, index: int, target: Target, fit: Fit) -> SolvedResult:
-    training = fit.composed.stages[index].training
-    fields = answer(replace(question, composed=fit.composed), target.epsilon(fit.composed.run), *fit.notes)
-    fields |= training_fields(training) if training else training_fields(None) | {"q": 1.0}
-    fields |= {"sigma": fit.sigma, "steps": fit.steps, "epochs": fit.epochs}
+def _result(fit: fitting.Fit[Any], index: int, target: Target, *at_limit: str, **solved: Any) -> SolvedResult:
+    stage, meter = fit.run.stages[index], target.meter
+    fields = guarantee_fields(fit.run, meter, meter.epsilon(fit.run), *(at_limit if fit.at_limit else ()))
+    if isinstance(stage, DpSgd):
+        fields |= training_fields(stage)
+    else:  # A Gaussian release is one step on all the data.
+        fields |= training_fields(None) | {"q": 1.0, "steps": 1, "epochs": 1.0}
     return SolvedResult(
-        **fields,
+        **fields | solved,
         target=target.measure,
         target_value=target.value,
         mu=fit.cost if target.measure == "mu" else None,
-        delta_floor=target.delta_floor if target.measure == "mu" else None,
+        delta_floor=meter.delta_floor if target.measure == "mu" else None,
         advantage=fit.cost if target.measure == "advantage" else None,
     )

@@ -1,84 +1,56 @@
 """What a run spends: epsilon at a delta, or delta at an epsilon."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Unpack
 
-from dpcalc.accounting import tight
+from dpcalc.accounting import bounds
 from dpcalc.accounting.interval import Interval
-from dpcalc.accounting.methods import bound_named
-from dpcalc.api import gate
-from dpcalc.api.guarantee import answer, shuffled_run
-from dpcalc.api.question import read_question
-from dpcalc.api.results import DeltaResult, EpsilonResult
-from dpcalc.errors import InputError
-from dpcalc.runs import limits
-from dpcalc.runs.options import (
-    RUN_OPTIONS,
-    LengthOptions,
-    NoiseOptions,
-    RateOptions,
-    RunOptions,
-    SettingOptions,
-    given,
-)
-from dpcalc.runs.parsing import Number
-from dpcalc.runs.stage_lists import Stages, listed
+from dpcalc.api.guarantee import guarantee_fields
+from dpcalc.budget import gate
+from dpcalc.budget.meter import meter_for
+from dpcalc.options.commands import DeltaOptions, EpsilonOptions
+from dpcalc.options.option import shows_keywords
+from dpcalc.options.reading import Stages, read_keywords, read_run
+from dpcalc.results.run import DeltaResult, EpsilonResult
 
 
-class _WithoutDelta(RateOptions, NoiseOptions, LengthOptions, SettingOptions):
-    pass
-
-
-_EPSILON_KEYWORDS = RUN_OPTIONS | {"max_epsilon"}
-_DELTA_KEYWORDS = {*_WithoutDelta.__annotations__, "epsilon"}
-
-
-def epsilon(
-    stages: Stages | None = None, *, max_epsilon: Number | None = None, **options: Unpack[RunOptions]
-) -> EpsilonResult:
+@shows_keywords
+def epsilon(stages: Stages | None = None, **options: Unpack[EpsilonOptions]) -> EpsilonResult:
     """The epsilon that a run spends, between a proven upper and a proven lower bound.
 
-    Give `sigma`; `q`, or `dataset_size` with `batch_size`; and `epochs` or `steps`. `RunOptions` has the
-    other keywords. Or give `stages`: a list of stages that compose, or a `DpEvent` of dp-accounting.
-    With `max_epsilon`, `passed` says whether the run is proven to stay inside it.
+    Give `sigma`; `q`, or `dataset_size` with `batch_size`; and `epochs` or `steps`. Or give `stages`: a
+    list of stages that compose, or a `DpEvent` of dp-accounting. With `max_epsilon`, `passed` says whether
+    the run is proven to stay inside it.
 
     >>> round(epsilon(q=0.01, sigma=4, epochs=100, delta=1e-5).epsilon, 3)
     0.947
     """
-    values = given(options, _EPSILON_KEYWORDS)
-    items = None if stages is None else listed(stages)
-    question = read_question(items, values)
-    if max_epsilon is None:
-        return EpsilonResult(**answer(question, question.epsilon()), max_epsilon=None, passed=None)
-    budget = limits.EPSILON.number("max_epsilon", max_epsilon)
-    bound_named(values.get("method"))
-    for keys in items or [values]:
-        if isinstance(keys, Mapping):
-            gate.require_stated_sampling(keys)
-    spent, tolerance = gate.settle(question.epsilon, budget, question.tolerance)
-    fields = answer(replace(question, tolerance=tolerance), spent)
-    return EpsilonResult(**fields, max_epsilon=budget, passed=bool(spent.upper <= budget))
+    values = read_keywords(EpsilonOptions, options)
+    run = read_run(stages, values, gate="max_epsilon" in values)
+    meter = meter_for(run, values)
+    if "max_epsilon" not in values:
+        return EpsilonResult(
+            **guarantee_fields(run, meter, meter.epsilon(run)), max_epsilon=None, passed=None
+        )
+    verdict = gate.decide(run, gate.read_budget(run, {"epsilon": values["max_epsilon"]}, meter))
+    fields = guarantee_fields(run, meter.at_tolerance(verdict.tolerance), verdict.spent[0])
+    return EpsilonResult(**fields, max_epsilon=values["max_epsilon"], passed=verdict.passed)
 
 
-def delta(
-    stages: Stages | None = None, *, epsilon: Number | None = None, **options: Unpack[_WithoutDelta]
-) -> DeltaResult:
+@shows_keywords
+def delta(stages: Stages | None = None, **options: Unpack[DeltaOptions]) -> DeltaResult:
     """The delta that a run spends at `epsilon`, between a proven upper and a proven lower bound.
 
     >>> f"{delta(q=0.01, sigma=4, epochs=100, epsilon=0.94687).delta:.1e}"
     '1.0e-05'
     """
-    question = read_question(stages, given(options, _DELTA_KEYWORDS))
-    if epsilon is None:
-        raise InputError("Give `epsilon`, at which to state delta.")
-    stated = limits.EPSILON.number("epsilon", epsilon)
-    composed, tolerance = question.composed, question.tolerance
-    spent = question.method.delta(composed.run, stated, tolerance)
-    shuffled = shuffled_run(composed)
-    at_delta = replace(question, delta=float(spent.upper))
+    values = read_keywords(DeltaOptions, options)
+    run = read_run(stages, values)
+    meter, stated, shuffled = meter_for(run, values), values["epsilon"], run.if_shuffled()
+    spent = meter.method.delta(run, stated, meter.tolerance)
+    epsilon = Interval(upper=stated, converged=spent.converged)
     return DeltaResult(
-        **answer(at_delta, Interval(upper=stated, converged=spent.converged)),
-        delta_lower=float(spent.lower) if spent.lower is not None and composed.attained else None,
-        delta_if_shuffled=float(tight.delta(shuffled, stated, tolerance).upper) if shuffled else None,
+        **guarantee_fields(run, replace(meter, delta=float(spent.upper)), epsilon),
+        delta_lower=None if spent.lower is None else float(spent.lower),
+        delta_if_shuffled=float(bounds.delta(shuffled, stated, meter.tolerance).upper) if shuffled else None,
     )

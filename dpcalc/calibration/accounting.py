@@ -1,19 +1,19 @@
-"""All that a calibration asks of runs and accountants. Solving is handed in, as a `Solver`."""
+"""What a calibration's trainings release, as runs that can be accounted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 
-from dpcalc.accounting import tight
+from dpcalc.accounting import bounds
+from dpcalc.accounting.methods import DEFAULT_TOLERANCE
 from dpcalc.calibration.federation_settings import FederationSettings
-from dpcalc.runs import limits
-from dpcalc.runs.describe import default_delta, describe
 from dpcalc.runs.describe_federation import describe_federation
-from dpcalc.runs.options import DEFAULT_TOLERANCE
-from dpcalc.runs.stages import Adjacency, DpSgd, Gaussian, Run, Stage
-
-__all__ = ["Exposure", "default_delta", "epsilon_of", "per_round", "run_of", "steps_of"]
+from dpcalc.runs.dp_sgd import DpSgd, describe_dp_sgd
+from dpcalc.runs.releases import Gaussian
+from dpcalc.runs.run import Run
+from dpcalc.runs.samplers import Adjacency, Poisson, Shuffle
+from dpcalc.runs.stages import Stage
 
 _ROUGH_TOLERANCE = 5e-3
 
@@ -38,15 +38,10 @@ def run_of(exposures: Sequence[Exposure], *, repeat: int = 1, group_size: int = 
         if each.pca_sigma is not None:
             stages.append(Gaussian(sigma=each.pca_sigma, repeat=repeat))
         if each.steps:
+            sampler = Shuffle() if whole_client else Poisson()
             stages.append(
                 DpSgd(
-                    q=each.q,
-                    # A miniature can have less noise than the accountant takes, which counts as none.
-                    sigma=each.sigma if each.sigma >= limits.SIGMA.least else 0.0,
-                    steps=each.steps,
-                    passes=each.steps,
-                    sampling="shuffle" if whole_client else "poisson",
-                    repeat=repeat,
+                    rate=Fraction(each.q), sigma=each.sigma, steps=each.steps, sampler=sampler, repeat=repeat
                 )
             )
     adjacency: Adjacency = "zero-out" if whole_client else "add-remove"
@@ -65,18 +60,23 @@ def epsilon_of(
     """An upper bound. A `rough` one is for what is shown to three digits, or drawn."""
     run = run_of(exposures, repeat=repeat, group_size=group_size)
     tolerance = _ROUGH_TOLERANCE if rough else DEFAULT_TOLERANCE
-    return float(tight.epsilon(run, delta, tolerance).upper) if run.stages else 0.0
+    return float(bounds.epsilon(run, delta, tolerance).upper) if run.stages else 0.0
 
 
 def steps_of(size: int, batch_size: int, *, epochs: Fraction | None, steps: int | None) -> int:
     """The steps of a run of one of the two lengths. A run that cannot be accounted is refused."""
     length = {"steps": steps} if steps else {"epochs": epochs}
-    return describe({"dataset_size": size, "batch_size": batch_size, "sigma": 0, **length}).steps
+    return describe_dp_sgd({"dataset_size": size, "batch_size": batch_size, "sigma": 0, **length}).steps
 
 
 def per_round(settings: FederationSettings, sizes: Sequence[int], batch_size: int, rounds: int) -> int:
     """The clients in a round. A federation that cannot be accounted is refused."""
-    options = {"client_sizes": sizes, "batch_size": batch_size, "rounds": rounds, "sigma": 0}
+    options = {
+        "client_sizes": dict(enumerate(sizes)),
+        "batch_size": batch_size,
+        "rounds": rounds,
+        "sigma": (0,),
+    }
     for name in ("level", "fraction", "local_epochs"):
         options[name] = getattr(settings, name)
     return int(describe_federation(options).clients_per_round)

@@ -16,6 +16,7 @@ from dpcalc.calibration.jobs import Candidate, Job, Sweep
 from dpcalc.calibration.settings import Settings
 from dpcalc.calibration.trials import Rounds, Trial
 from dpcalc.errors import InputError
+from dpcalc.runs.run import default_delta
 
 # Below these, a miniature's batches have too much noise of their own, and a step hardly gets cheaper.
 _LEAST_SHARE = Fraction(1, 10)
@@ -28,7 +29,7 @@ def outlines(settings: Settings, sizes: tuple[int, ...]) -> list[Candidate]:
     # `target_size` is shared out as the data is, rounded down.
     planned_sizes = tuple(max(size * (settings.target_size or total) // total, 1) for size in sizes)
     protected = len(sizes) if federation and federation.level == "client" else sum(planned_sizes)
-    delta = settings.delta or accounting.default_delta(protected)
+    delta = settings.delta or default_delta(protected)
     found = []
     for batch_size in settings.batch_size or (_default_batch(sizes, max(planned_sizes)),):
         recipe = {

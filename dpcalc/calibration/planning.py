@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import product
-from typing import Protocol
 
 from dpcalc import rounding
-from dpcalc.calibration.federation_settings import ROUNDS
+from dpcalc.calibration import solving
 from dpcalc.calibration.jobs import Candidate, Job, Sweep
 from dpcalc.calibration.settings import Settings
 from dpcalc.errors import InputError, UnreachableError
+from dpcalc.options.calibration import ROUNDS
 
 _PRIVATE_SIGMAS = (0.7, 1.0, 1.5, 2.5, 4.0, 8.0, 16.0)
 _OTHER_SIGMAS = (0.05, 0.1, 0.2, 0.4, 0.7, 1.0)
@@ -20,18 +20,9 @@ _MOST_STEPS_UNTIL_SPENT = 1_000_000
 _MOST_TRIALS = 10_000
 
 
-class Solver(Protocol):
-    """Finds where a job's worst holder just meets a budget."""
-
-    def least_sigma(self, job: Job, epsilon: float) -> float: ...
-
-    def longest(self, job: Job, epsilon: float) -> int: ...
-
-
 @dataclass(frozen=True, kw_only=True)
 class Planner:
     settings: Settings
-    solver: Solver
 
     def sweep(self, outlines: Sequence[Candidate], copies: int = 1) -> Sweep:
         """Each combination of the settings' lists with the `outlines`. `copies` such sweeps will run."""
@@ -76,7 +67,7 @@ class Planner:
             noisy = outline.changed(sigma=sigma)
             if not (settings.until_spent and settings.epsilon):
                 yield noisy
-            elif (length := self.solver.longest(noisy.planned, settings.epsilon)) > most:
+            elif (length := solving.longest(noisy.planned, settings.epsilon)) > most:
                 raise InputError(
                     f"At sigma {rounding.exact(sigma)} the budget lasts {length:,} {self._unit}s, and "
                     f"`until_spent` takes at most {most:,}. Lower `sigmas` or `epsilon`."
@@ -94,7 +85,7 @@ class Planner:
         settings = self.settings
         if settings.epsilon is None or (settings.until_spent and settings.sigmas):
             return settings.sigmas or _PRIVATE_SIGMAS
-        solved = self.solver.least_sigma(planned, settings.epsilon)
+        solved = solving.least_sigma(planned, settings.epsilon)
         if settings.until_spent:
             return [max(float(rounding.up(solved * factor, 3)), 0.05) for factor in _AROUND_SOLVED]
         return [*(settings.sigmas or _PRIVATE_SIGMAS), solved]

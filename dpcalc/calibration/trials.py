@@ -8,11 +8,9 @@ from fractions import Fraction
 from typing import Any, Literal
 
 from dpcalc.calibration.results import Curves, Grid, Metrics
+from dpcalc.options.calibration import Clipping, Mechanism, Optimizer
 
-Mechanism = Literal["dp-sgd", "input", "hidden", "weights", "gradients", "labels"]
 Clip = float | Literal["auto"]
-Clipping = Literal["flat", "per-layer"]
-Optimizer = Literal["sgd", "adam"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,7 +60,8 @@ def _run(words: Sequence[str]) -> int:
             call.command.function(output, **call.options)
         sys.stdout.flush()
     except DpcalcError as error:
-        output.tell(str(error) if isinstance(error, OverBudgetError) else f"Error: {error}")
+        if error.args:
+            output.tell(str(error) if isinstance(error, OverBudgetError) else f"Error: {error}")
         return error.exit_code
     except KeyboardInterrupt:
         output.tell("Interrupted.")

@@ -4,27 +4,12 @@ Values reach a command as the text that was typed. The API reads them, so that f
 have one parser and one set of messages.
 """
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
+from dpcalc.options.option import Group, Option, options_of
 from dpcalc.report.writers import FORMATS
-
-
-@dataclass(frozen=True, kw_only=True)
-class Option:
-    """A keyword of the API, as a flag: `batch_size` is `--batch-size`."""
-
-    name: str
-    help: str
-    kind: Literal["value", "path", "switch", "argument"] = "value"
-    """A switch takes no value and arrives as True. An argument is an optional, positional path."""
-    metavar: str = "NUMBER"
-    choices: Sequence[str] = ()
-    """Offered by shell completion. The API checks the value."""
-    aliases: Sequence[str] = ()
-    panel: str | None = None
-    """The heading that it stands under in `--help`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,23 +17,38 @@ class Command:
     """A function of an `Output` and the options that were given. Its docstring is the help."""
 
     function: Callable[..., None]
-    options: Sequence[Option]
+    options: Mapping[str, Option]
+    plan: str | None
+    """The help for a plan's file as its one argument, if it takes that."""
     examples: Sequence[str]
     formats: Sequence[str]
     rank: int
 
 
 def command(
-    *options: Option, examples: Sequence[str], formats: Sequence[str] = FORMATS, rank: int = 50
+    group: Group | None,
+    *,
+    examples: Sequence[str],
+    rank: int,
+    plan: str | None = None,
+    formats: Sequence[str] = FORMATS,
 ) -> Callable[[Callable[..., None]], Command]:
-    """Declare a command. It gains `--format` and `--json` for its `formats`, of which the first is
-    the default, and `dpcalc --help` lists it by `rank`. It fails by raising a `DpcalcError`.
+    """Declare a command, with a flag for each option of `group`.
+
+    It gains `--format` and `--json` for its `formats`, of which the first is the default, and
+    `dpcalc --help` lists it by `rank`. It fails by raising a `DpcalcError`.
     """
+    options = options_of(group) if group else {}
     return lambda function: Command(
-        function=function, options=options, examples=examples, formats=formats, rank=rank
+        function=function, options=options, plan=plan, examples=examples, formats=formats, rank=rank
     )
 
 
 def flag(name: str) -> str:
     """The flag for a keyword."""
     return "--" + name.replace("_", "-")
+
+
+def with_flags(text: str, names: Collection[str]) -> str:
+    """The text with each of these options, which it writes in backticks, as its flag."""
+    return re.sub(r"`(\w+)`", lambda name: flag(name[1]) if name[1] in names else name[0], text)

@@ -1,15 +1,14 @@
 """Where a command's words go: results to stdout, and everything else to stderr."""
 
 import os
-import re
 import shutil
 import sys
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from dpcalc.cli.command import flag
-from dpcalc.errors import DpcalcError
+from dpcalc.cli.command import with_flags
+from dpcalc.errors import DpcalcError, OverBudgetError
 from dpcalc.report.model import Report
 from dpcalc.report.text import inert
 from dpcalc.report.writers import render, table
@@ -22,19 +21,15 @@ class Output:
     """The streams of one invocation."""
 
     format: str = "table"
-    options: Collection[str] = ()
+    options: Collection[str] = ("format",)
     """The command's options. A message that names one in backticks shows its flag."""
-    _on_screen: list[str] = field(default_factory=list)
-    """The headlines of the reports that are in the terminal where stderr goes."""
 
     def show(self, report: Report) -> None:
         """Print the report in the chosen format, and its warnings on stderr."""
-        notes = [self._with_flags(note) for note in report.notes]
+        notes = [with_flags(note, self.options) for note in report.notes]
         warnings = [note for note in notes if note.startswith("Warning:")]
         if self.format == "table":
             text = _for_screen(replace(report, notes=[note for note in notes if note not in warnings]))
-            if sys.stdout.isatty() and stderr_is_terminal():
-                self._on_screen.append(report.headline)
         else:
             text = render(replace(report, notes=notes), self.format)
         to_stdout(text)
@@ -53,12 +48,18 @@ class Output:
         return result
 
     def tell(self, message: str) -> None:
-        """Print one line on stderr, unless it sums up a report that the user has just seen."""
-        if not message.startswith(tuple(self._on_screen)):
-            to_stderr(inert(self._with_flags(message)))
+        """Print one line on stderr."""
+        to_stderr(inert(with_flags(message, self.options)))
 
-    def _with_flags(self, text: str) -> str:
-        return re.sub(r"`(\w+)`", lambda name: flag(name[1]) if name[1] in self.options else name[0], text)
+    def wrote(self, path: object) -> None:
+        """Name a file that was written, if one was asked for."""
+        if path is not None:
+            self.tell(f"Wrote {path}")
+
+    def over_budget(self, failure: str) -> OverBudgetError:
+        """The error for a check that failed. It says nothing where its table is in the same terminal."""
+        on_screen = self.format == "table" and sys.stdout.isatty() and stderr_is_terminal()
+        return OverBudgetError() if on_screen else OverBudgetError(failure)
 
 
 def stderr_is_terminal() -> bool:

@@ -2,15 +2,17 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from dpcalc import __version__
-from dpcalc.cli.command import Command, Option, flag
+from dpcalc.cli.command import Command, flag, with_flags
 from dpcalc.cli.output import Output
 from dpcalc.errors import InputError
+from dpcalc.options.kinds import SWITCH, Choice
+from dpcalc.options.option import Option
 from dpcalc.runs.parsing import choice, either, shown
+from dpcalc.version import __version__
 
 # Typer 0.20 uses names that Click has deprecated. As an error, that warning would exit 1: "over budget".
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -105,17 +107,19 @@ def _as_typed(ctx: object, value: object) -> object:
 
 
 def _register(app: typer.Typer, name: str, command: Command) -> None:
-    options = [*command.options, *_output_options(command.formats)]
+    options = {**command.options, **_output_options(command.formats)}
+    names = {name for main, option in options.items() for name in (main, *option.aliases)}
 
     def prepare(**typed: object) -> Call:
         given = {key: _once(key, value) for key, value in typed.items() if value or value == ""}
         format = _format(given.pop("format", None), bool(given.pop("json", False)), command.formats)
-        names = {
-            key for option in options if option.kind != "argument" for key in (option.name, *option.aliases)
-        }
         return Call(command=command, output=Output(format=format, options=names), options=given)
 
-    prepare.__signature__ = inspect.Signature(map(_parameter, options))  # type: ignore[attr-defined, arg-type]
+    parameters = [_flag(name, option, names) for name, option in options.items()]
+    if command.plan:
+        argument = typer.Argument(None, help=_literal(command.plan), show_default=False)
+        parameters.insert(0, _parameter("plan", str | None, argument))
+    prepare.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     prepare.__annotations__ = {}
     examples = "".join(f"\n  {example}" for example in command.examples)
     about = f"{inspect.getdoc(command.function)}\n\n\b\nExamples:{examples}"
@@ -124,23 +128,17 @@ def _register(app: typer.Typer, name: str, command: Command) -> None:
     app.command(name, help=_literal(about), context_settings=settings)(prepare)
 
 
-def _output_options(formats: Sequence[str]) -> list[Option]:
-    options = []
-    if formats:
-        about = f"{either(formats)}. Default: {formats[0]}."
-        options.append(Option(name="format", metavar="NAME", choices=formats, help=about, panel="Output"))
-    if "json" in formats:
-        options.append(Option(name="json", kind="switch", help="Short for --format json.", panel="Output"))
-    return options
+def _output_options(formats: Sequence[str]) -> dict[str, Option]:
+    return {
+        "format": Option(Choice(formats), f"{either(formats)}.", default=formats[0], heading="Output"),
+        "json": Option(SWITCH, "Short for `format` json.", heading="Output"),
+    }
 
 
 def _format(typed: object, json: bool, formats: Sequence[str]) -> str:
     if typed is None:
-        return "json" if json else next(iter(formats), "table")
-    try:
-        format = choice("format", typed, formats)
-    except InputError as error:
-        raise InputError(str(error).replace("`format`", "--format", 1)) from None
+        return "json" if json else formats[0]
+    format = choice("format", typed, formats)
     if json and format != "json":
         raise InputError(f"--json contradicts --format {format}. Give one of them.")
     return format
@@ -156,31 +154,21 @@ def _once(name: str, value: object) -> object:
     return first
 
 
-def _parameter(option: Option) -> inspect.Parameter:
-    shared: dict[str, Any] = {"help": _literal(option.help), "show_default": False}
-    flags = [flag(name) for name in (option.name, *option.aliases)]
-    annotation: object
-    if option.kind == "argument":
-        annotation, default = str | None, typer.Argument(None, **shared)
-    elif option.kind == "switch":
-        annotation, default = bool, typer.Option(False, *flags, rich_help_panel=option.panel, **shared)
-    else:
-        annotation = list[str] | None
-        default = typer.Option(
-            None,
-            *flags,
-            metavar="PATH" if option.kind == "path" and option.metavar == "NUMBER" else option.metavar,
-            autocompletion=_offering(option.choices) if option.choices else None,
-            rich_help_panel=option.panel,
-            **shared,
-        )
-    return inspect.Parameter(
-        option.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+def _flag(name: str, option: Option, names: Collection[str]) -> inspect.Parameter:
+    flags = [flag(each) for each in (name, *option.aliases)]
+    help = _literal(with_flags(str(option), names))
+    shared: dict[str, Any] = {"help": help, "show_default": False, "rich_help_panel": option.heading}
+    if option.kind is SWITCH:
+        return _parameter(name, bool, typer.Option(False, *flags, **shared))
+    if choices := list(option.kind.choices):
+        shared["autocompletion"] = lambda: choices
+    return _parameter(
+        name, list[str] | None, typer.Option(None, *flags, metavar=option.kind.metavar, **shared)
     )
 
 
-def _offering(choices: Sequence[str]) -> Callable[[], list[str]]:
-    return lambda: list(choices)
+def _parameter(name: str, annotation: object, default: object) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
 def _literal(text: str) -> str:

@@ -3,16 +3,14 @@
 import re
 import tomllib
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dpcalc.errors import InputError
 from dpcalc.files import read_bytes, within
-from dpcalc.runs.parsing import either, shown
-
-MOST_DEPTH = 100
-TOO_DEEP = f"Values are nested more than {MOST_DEPTH} deep. Flatten them."
+from dpcalc.plans.values import MOST_DEPTH, TOO_DEEP, twice
+from dpcalc.runs.parsing import POINTED_THOUSANDS, either, shown
 
 _WRITING_VALUES = ' Write numbers as 0.5 or 60_000, and put anything else in quotes: "poisson", "256/60000".'
 
@@ -22,23 +20,28 @@ _ENDLESS_KEY = re.compile(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Unclear:
-    """Stands for a value that the job may read otherwise. It is an error only where a plan uses it."""
-
-    reason: str
-
-
 def is_document(path: Path) -> bool:
     """Whether the file's suffix names a format that `load` reads."""
     return path.suffix.lower() in _PARSERS
 
 
+def load_plan(path: Path) -> Any:
+    """As `load`, for TOML that a person wrote for dpcalc, where 60.000 is left as text to be asked about."""
+    return _parsed(path, partial(_toml, parse_float=_float_unless_thousands))
+
+
+def _float_unless_thousands(text: str) -> object:
+    return text if POINTED_THOUSANDS.fullmatch(text) else float(text)
+
+
 def load(path: Path, suffix: str | None = None) -> Any:
     """The content of a file, in the format that its suffix names."""
+    return _parsed(path, _PARSERS.get(suffix or path.suffix.lower()))
+
+
+def _parsed(path: Path, parse: Callable[[bytes], object] | None) -> Any:
     content = read_bytes(path)
     with within(path):
-        parse = _PARSERS.get(suffix or path.suffix.lower())
         if parse is None:
             raise InputError(f"The name must end in {either(_PARSERS)}, which says how to read the file.")
         try:
@@ -49,17 +52,12 @@ def load(path: Path, suffix: str | None = None) -> Any:
             raise InputError("The file is not text in UTF-8. Save it in that encoding.") from None
 
 
-def twice(key: str, where: str = "") -> InputError:
-    """The error for a repeated key, of which most parsers keep the last without a word."""
-    return InputError(f"The key {shown(key)} appears twice{where}. Keep the one that you mean.")
-
-
-def _toml(content: bytes) -> object:
+def _toml(content: bytes, parse_float: Callable[[str], object] = float) -> object:
     text = content.decode("utf-8-sig")
     if _ENDLESS_KEY.search(text):
         raise InputError(TOO_DEEP)
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(text, parse_float=parse_float)
     except ValueError as error:
         lines = text.rstrip().split("\n")
         number = min(

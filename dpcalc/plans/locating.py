@@ -8,14 +8,14 @@ from typing import Any
 from dpcalc.errors import InputError
 from dpcalc.files import path_of
 from dpcalc.plans import documents
-from dpcalc.plans.keys import CONDITIONS, SAVED_KINDS
+from dpcalc.plans.keys import CONDITIONS, SAVED_KEYS
 from dpcalc.runs.parsing import closest
 
 OWN_FILE = Path("privacy.toml")
 PYPROJECT = Path("pyproject.toml")
 
 _OWN_KEYS = {
-    "stage": {"sampling", "mechanism", *SAVED_KINDS},
+    "stage": {"sampling", "mechanism", *SAVED_KEYS},
     "require": set(CONDITIONS),
     "budget": {"delta", "group_size", "adjacency"},
 }
@@ -29,13 +29,13 @@ def locate(given: object) -> tuple[Path, Any]:
     """
     if given is not None:
         path = path_of("plan", given)
-        document = documents.load(path, ".toml")
+        document = documents.load_plan(path)
         if path.name.lower() != PYPROJECT.name and ("tool" not in document or "budget" in document):
             return path, document
         if (tables := _under_tool(document, path)) is None:
             raise InputError(f"{path} has no [tool.dpcalc] table. Add the plan there, or name another file.")
         return path, tables
-    tables = _under_tool(documents.load(PYPROJECT), PYPROJECT) if os.path.lexists(PYPROJECT) else None
+    tables = _under_tool(documents.load_plan(PYPROJECT), PYPROJECT) if os.path.lexists(PYPROJECT) else None
     if os.path.lexists(OWN_FILE):
         if tables is not None:
             raise InputError(

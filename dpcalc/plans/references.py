@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -10,8 +10,9 @@ from typing import Any
 
 from dpcalc.errors import InputError
 from dpcalc.files import path_of, within
+from dpcalc.options.option import require_known
 from dpcalc.plans import documents
-from dpcalc.plans.config_values import as_number, is_harmless, is_open
+from dpcalc.plans.values import MOST_DEPTH, Unclear, as_number, is_harmless, is_open
 from dpcalc.runs import limits
 from dpcalc.runs.parsing import closest, shown
 
@@ -89,7 +90,7 @@ class Resolver:
             return value, []
         if not isinstance(value, dict):
             return _usable(value, f"`{name}`"), []
-        require_known(value, ("file", "key"), f" in the reference of `{name}`")
+        require_known(value, ("file", "key"), where=f" in the reference of `{name}`")
         if len(value) < 2:
             raise InputError(
                 f'`{name}` needs both a file and a key, as in {{ file = "a.yaml", key = "a.b" }}.'
@@ -105,7 +106,7 @@ class Resolver:
         return found, [source]
 
     def _product(self, name: str, value: dict[str, object]) -> tuple[object, list[Reference]]:
-        require_known(value, ("product",), f" in the product of `{name}`")
+        require_known(value, ("product",), where=f" in the product of `{name}`")
         factors = value["product"]
         if not isinstance(factors, list) or not 0 < len(factors) <= MOST_FACTORS:
             raise InputError(
@@ -125,15 +126,6 @@ class Resolver:
         return product, sources
 
 
-def require_known(keys: Collection[Any], known: Collection[str], where: str = "") -> None:
-    """Refuse a key that is not `known`, and name the nearest one that is."""
-    for key in keys:
-        if key not in known:
-            close = closest(str(key)[:100], known)
-            fix = f"Did you mean `{close}`?" if close else f"The keys are {', '.join(known)}."
-            raise InputError(f"There is no key {shown(key)}{where}. {fix}")
-
-
 def _parts(key: object) -> list[str]:
     """A dotted key, in which a[0] is a.0, or a list of the exact keys."""
     if isinstance(key, str):
@@ -142,7 +134,7 @@ def _parts(key: object) -> list[str]:
         parts = (
             [str(part) if type(part) in (str, int) else "" for part in key] if isinstance(key, list) else []
         )
-    if not 0 < len(parts) <= documents.MOST_DEPTH or not all(parts):
+    if not 0 < len(parts) <= MOST_DEPTH or not all(parts):
         raise InputError(f'`key` must be a path such as "dp.sigma" or "phases[0].sigma", not {shown(key)}.')
     return parts
 
@@ -190,7 +182,7 @@ def _fault(value: object) -> str | None:
     # An empty value must not count as "not given": the default would take the place of the job's own.
     if value is None:
         return "is empty"
-    if isinstance(value, documents.Unclear):
+    if isinstance(value, Unclear):
         return value.reason
     if is_open(value):
         text = f"{shown(value)}, " if is_harmless(value) else ""

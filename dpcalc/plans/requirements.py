@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from dpcalc.errors import InputError
 from dpcalc.files import within
-from dpcalc.plans.config_values import as_number, as_toml, is_harmless, is_open, same
+from dpcalc.options.option import require_known
 from dpcalc.plans.keys import CONDITIONS
-from dpcalc.plans.references import Reference, Resolver, require_known
+from dpcalc.plans.references import Reference, Resolver
 from dpcalc.plans.tables import require_table
+from dpcalc.plans.values import as_number, as_toml, is_harmless, is_open, same
 from dpcalc.runs.parsing import either, number
 
 MOST_REQUIREMENTS = 1000

@@ -1,20 +1,26 @@
 """The JSON Schema of a plan, for editors. It checks single keys; `check` also checks how they combine."""
 
 import json
+from collections.abc import Collection
 from typing import Any
 
+from dpcalc.options.kinds import SWITCH, Choice, Count, Kind, Named, Real, Several
+from dpcalc.options.option import Group, options_of
+from dpcalc.options.run import Target
 from dpcalc.plans import keys
 from dpcalc.plans.references import MOST_FACTORS
 from dpcalc.plans.requirements import MOST_REQUIREMENTS
 from dpcalc.runs import limits
-from dpcalc.runs.stage_options import DEFAULT_MECHANISM, Key
+from dpcalc.runs.dp_sgd import DpSgd
 
 Schema = dict[str, Any]
 
-_REFERENCE = {"$ref": "#/definitions/reference"}
-_PRODUCT = {"$ref": "#/definitions/product"}
-_TEXT = {"type": "string", "minLength": 1}
-_NUMBER_AS_TEXT = {"type": "string", "pattern": "^[0-9 _.eE+/%-]+$"}
+_TEXT = {"type": "string", "pattern": r"\S"}
+_TERM = "[-+\N{MINUS SIGN}]?[0-9_.]+([eE][-+\N{MINUS SIGN}]?[0-9]+)?"
+_POWER = rf" *{_TERM} *([%kKM]|(\^|\*\*) *{_TERM})? *"
+
+_ALSO_REQUIRED = {DpSgd.mechanism: ("sigma", "sampling"), **dict.fromkeys(keys.SAVED_KEYS, ())}
+"""What a plan's stage needs although a command can do without it. Other kinds also name their mechanism."""
 
 
 def schema_text() -> str:
@@ -24,87 +30,101 @@ def schema_text() -> str:
 
 def schema() -> Schema:
     """Draft 7, the latest that TOML editors all read."""
-    budget = _table(keys.BUDGET_KEYS) | {"oneOf": [{"required": [name]} for name in keys.MEASURES]}
-    stages = {"type": "array", "minItems": 1, "maxItems": limits.MOST_STAGES, "items": _stage()}
+    budget = _table(keys.BudgetKeys) | _exactly_one(options_of(Target))
+    stage = {"anyOf": [_stage(kind) for kind in keys.STAGE_KEYS]}
     exact_keys = {"type": "array", "minItems": 1, "items": {"type": ["string", "integer"]}}
     place = {"file": _TEXT, "key": {"anyOf": [_TEXT, exact_keys]}}
-    factors = {"type": "array", "minItems": 1, "maxItems": MOST_FACTORS}
-    factor = {"anyOf": [{"type": "integer", "minimum": 1}, _NUMBER_AS_TEXT, _REFERENCE]}
+    factor = {"anyOf": [{"type": "integer", "minimum": 1}, _defined("number"), _defined("reference")]}
+    factors = {"type": "array", "minItems": 1, "maxItems": MOST_FACTORS, "items": factor}
+    tables = {
+        "version": {"description": "The version of the format.", "const": keys.VERSION},
+        "budget": budget,
+        "stage": {"type": "array", "minItems": 1, "maxItems": limits.MOST_STAGES, "items": stage},
+        "require": {"type": "array", "maxItems": MOST_REQUIREMENTS, "items": _requirement(place)},
+        "statement": _table(keys.StatementKeys),
+    }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "dpcalc plan",
-        **_object(
-            {
-                "version": {"description": "The version of the format.", "const": keys.VERSION},
-                "budget": budget,
-                "stage": stages,
-                "require": {"type": "array", "maxItems": MOST_REQUIREMENTS, "items": _requirement(place)},
-                "statement": _table(keys.STATEMENT_KEYS),
-            },
-            ["budget", "stage"],
-        ),
+        **_object(tables, ["budget", "stage"]),
         "definitions": {
+            "number": {"type": "string", "pattern": f"^{_POWER}(/{_POWER})?$"},
             "reference": _object(place, ["file", "key"]),
-            "product": _object({"product": factors | {"items": factor}}, ["product"]),
+            "product": _object({"product": factors}, ["product"]),
         },
     }
 
 
 def _requirement(place: Schema) -> Schema:
-    bound = {"anyOf": [{"type": "number"}, _NUMBER_AS_TEXT]}
+    bound = {"anyOf": [{"type": "number"}, _defined("number")]}
     conditions = {
         "equals": {"description": "The value that the key must have."},
         "at_most": {"description": "The largest number that the key may have.", **bound},
         "at_least": {"description": "The smallest number that the key may have.", **bound},
         "absent": {"description": "The key must be missing or empty.", "const": True},
     }
-    one_condition = {"oneOf": [{"required": [name]} for name in keys.CONDITIONS]}
-    return _object(place | conditions, ["file", "key"]) | one_condition
+    return _object(place | conditions, ["file", "key"]) | _exactly_one(keys.CONDITIONS)
 
 
-def _stage() -> Schema:
-    kinds = []
-    for kind, stage_keys in keys.STAGE_KEYS.items():
-        table = _table(stage_keys)
-        if kind not in keys.SAVED_KINDS:
-            table["properties"]["mechanism"]["anyOf"][0] = {"const": kind}
-            if kind != DEFAULT_MECHANISM:
-                table["required"].append("mechanism")
-        kinds.append({"title": kind, **table})
-    return {"anyOf": kinds}
+def _stage(kind: str) -> Schema:
+    mechanism = DpSgd.mechanism if kind in keys.SAVED_KEYS else kind
+    table = _table(keys.STAGE_KEYS[kind], _ALSO_REQUIRED.get(kind, ("mechanism", "sigma")))
+    table["properties"]["mechanism"]["anyOf"] = _forms(Choice([mechanism]))
+    return {"title": kind, **table}
 
 
-def _table(table_keys: tuple[Key, ...]) -> Schema:
-    properties = {
-        name: {"description": key.meaning, "anyOf": _forms(key)}
-        for name, key in keys.by_name(table_keys).items()
-    }
-    table = _object(properties, [key.name for key in table_keys if key.required and not key.aliases])
-    either = [
-        {"anyOf": [{"required": [name]} for name in (key.name, *key.aliases)]}
-        for key in table_keys
-        if key.required and key.aliases
-    ]
-    return table | ({"allOf": either} if either else {})
+def _table(group: Group, also_required: Collection[str] = ()) -> Schema:
+    properties: Schema = {}
+    required = []
+    for name, option in options_of(group).items():
+        names = (name, *option.aliases)
+        properties |= {
+            each: {"description": option.help, "anyOf": _forms(option.kind.in_gate)} for each in names
+        }
+        if option.required or name in also_required:
+            required.append({"anyOf": [{"required": [each]} for each in names]})
+    return _object(properties, []) | ({"allOf": required} if required else {})
+
+
+def _forms(kind: Kind) -> list[Schema]:
+    """The ways in which a plan can write a value of this kind."""
+    forms: list[Schema]
+    if isinstance(kind, Several):
+        # Text can be a whole list, with commas.
+        each = {"anyOf": [*_forms(kind.each), _TEXT]}
+        forms = [each, {"type": "array", "minItems": 1, "maxItems": kind.most, "items": each}]
+        return (
+            [*forms, {"type": "object", "additionalProperties": each}] if isinstance(kind, Named) else forms
+        )
+    if isinstance(kind, Real):
+        number = {
+            "type": "integer" if isinstance(kind, Count) else "number",
+            "exclusiveMinimum" if kind.limit.above else "minimum": kind.limit.least,
+            "exclusiveMaximum" if kind.limit.below else "maximum": kind.limit.most,
+        }
+        forms = [number, _defined("number"), _defined("reference"), _defined("product")]
+        return [*forms, {"const": 0}] if kind.limit.or_zero else forms
+    if isinstance(kind, Choice):
+        any_spelling = "|".join("".join(map(_either_case, word)) for word in kind.choices)
+        return [
+            {"enum": list(kind.choices)},
+            {"type": "string", "pattern": f"^ *({any_spelling}) *$"},
+            _defined("reference"),
+        ]
+    return [{"type": "boolean"} if kind is SWITCH else _TEXT, _defined("reference")]
+
+
+def _either_case(letter: str) -> str:
+    return "[-_]" if letter == "-" else f"[{letter}{letter.upper()}]"
 
 
 def _object(properties: Schema, required: list[str]) -> Schema:
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
-def _forms(key: Key) -> list[Schema]:
-    if isinstance(key, keys.SwitchKey):
-        return [{"type": "boolean"}, _REFERENCE]
-    if key.limit is None:
-        return [{"enum": list(key.choices)} if key.choices else _TEXT, _REFERENCE]
-    number = {
-        "type": "integer" if key.whole else "number",
-        "exclusiveMinimum" if key.limit.above else "minimum": key.limit.least,
-        "exclusiveMaximum" if key.limit.below else "maximum": key.limit.most,
-    }
-    zero: list[Schema] = [{"const": 0}] * key.limit.or_zero
-    if isinstance(key, keys.ListKey):
-        each = {"anyOf": [number, *zero, _TEXT, _REFERENCE]}
-        by_name = {"type": "object", "additionalProperties": each}
-        return [each, {"type": "array", "minItems": 1, "items": each}, by_name, _PRODUCT]
-    return [number, *zero, _NUMBER_AS_TEXT, _REFERENCE, _PRODUCT]
+def _exactly_one(names: Collection[str]) -> Schema:
+    return {"oneOf": [{"required": [name]} for name in names]}
+
+
+def _defined(name: str) -> Schema:
+    return {"$ref": f"#/definitions/{name}"}

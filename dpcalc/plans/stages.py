@@ -1,134 +1,73 @@
 """One [[stage]] table, of any kind. A plan has no default that could understate a cost."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from dpcalc.errors import InputError
-from dpcalc.files import path_of, within
-from dpcalc.plans import documents, flower, keys, opacus
-from dpcalc.plans.faint_noise import FaintNoise
-from dpcalc.plans.plan import PlanStage
-from dpcalc.plans.references import Resolver, require_known
-from dpcalc.plans.tables import read_table, text
-from dpcalc.runs import limits
-from dpcalc.runs.composition import compose
-from dpcalc.runs.describe_federation import describe_federation
-from dpcalc.runs.federation import Federation
-from dpcalc.runs.parsing import choice, either
-from dpcalc.runs.stage_options import DEFAULT_MECHANISM, describe_stage
-from dpcalc.runs.state import State, read_state
-
-_KEYS = {kind: keys.by_name(stage_keys) for kind, stage_keys in keys.STAGE_KEYS.items()}
-_BUDGET_KEYS = keys.by_name(keys.BUDGET_KEYS)
-
-NO_SAMPLING = (
-    "Give `sampling`, as a gate never guesses how batches are drawn: poisson if each record joins each batch "
-    "independently, as with Opacus's loader, or shuffle if the loader shuffles."
+from dpcalc.files import within
+from dpcalc.options.option import Values, main_names, read
+from dpcalc.options.stages import (
+    NO_SAMPLING,
+    StageKeys,
+    describe,
+    mechanism_of,
+    require_keys_of,
+    require_stated,
 )
+from dpcalc.plans import documents
+from dpcalc.plans.keys import PLAN_MECHANISMS, SAVED_KEYS, STAGE_KEYS
+from dpcalc.plans.plan import StageTable
+from dpcalc.plans.references import Resolver
+from dpcalc.plans.saved import accountant, flower, opacus
+from dpcalc.plans.tables import resolve_table
+from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.runs.history import History
 
 
-def read_stage(table: Mapping[str, object], index: int, resolver: Resolver) -> PlanStage:
+def read_stage_table(table: Mapping[str, object], index: int, resolver: Resolver) -> StageTable:
     """The stage at `index`, which counts from 0."""
-    faint = FaintNoise()
-    stage = _stage(table, index, resolver, faint)
-    return replace(stage, faint_noise=faint.least)
-
-
-def _stage(table: Mapping[str, object], index: int, resolver: Resolver, faint: FaintNoise) -> PlanStage:
     kind = _kind(table, resolver)
-    _require_keys(table, kind)
-    read = read_table(table, _KEYS[kind], resolver)
-    with read.traced():
-        values = faint.zeroed(read.values)
-        stage = PlanStage(
-            name=text("name", values.pop("name", f"stage {index + 1}")),
-            kind=kind,
-            repeat=limits.REPEAT.count("repeat", values.pop("repeat", 1)),
-            sources=read.sources,
-            references=read.references,
-        )
-        if kind == keys.FEDERATED:
-            return replace(stage, federation=_federation(values))
-        if "sampling" in _KEYS[kind] and "sampling" not in values:
+    resolved = resolve_table(table, STAGE_KEYS[kind], resolver)
+    sources = resolved.sources
+    with resolved.traced():
+        values = {"name": f"stage {index + 1}"} | read(STAGE_KEYS[kind], resolved.values, gate=True)
+        if kind in SAVED_KEYS:
+            path = resolver.folder / values[kind]
+            stage = describe(partial(_history, kind, path, resolver), values)
+            return StageTable(
+                stage=stage, kind=kind, references=resolved.references, sources=sources | {kind: str(path)}
+            )
+        described = describe(PLAN_MECHANISMS[kind].describe, values)
+        require_stated(values)
+        if kind == DpSgd.mechanism and "sampling" not in values:
             raise InputError(NO_SAMPLING)
-        if kind not in keys.SAVED_KINDS:
-            return replace(stage, parts=(describe_stage(values),))
-        path = resolver.folder / path_of(kind, values[kind])
-        return _saved(
-            replace(stage, sources={**read.sources, kind: str(path)}), path, values, resolver, faint
-        )
+    return StageTable(stage=described, kind=kind, references=resolved.references, sources=sources)
 
 
 def _kind(table: Mapping[str, object], resolver: Resolver) -> str:
-    if saved := [kind for kind in keys.SAVED_KINDS if kind in table]:
-        if len(saved) > 1:
-            raise InputError(f"`{saved[0]}` and `{saved[1]}` are two histories. Give each its own stage.")
-        return saved[0]
-    if "mechanism" not in table:
-        return DEFAULT_MECHANISM
-    read = read_table({"mechanism": table["mechanism"]}, _KEYS[DEFAULT_MECHANISM], resolver)
-    with read.traced():
-        return choice("mechanism", read.values["mechanism"], keys.MECHANISM.choices)
-
-
-def _require_keys(table: Mapping[str, object], kind: str) -> None:
+    """What the table describes, once it is clear that its keys belong to that."""
+    named = resolve_table({key: table[key] for key in table.keys() & {"mechanism"}}, StageKeys, resolver)
+    with named.traced():
+        mechanism = mechanism_of(named.values, PLAN_MECHANISMS)
+    saved = [kind for kind in SAVED_KEYS if kind in table]
+    if not saved:
+        require_keys_of(mechanism, table, PLAN_MECHANISMS, also=SAVED_KEYS)
+        return mechanism
+    own = main_names(SAVED_KEYS[saved[0]])
     for name in table:
-        if name in _KEYS[kind]:
-            continue
-        owners = [other for other in keys.MECHANISM.choices if name in _KEYS[other]]
-        if name in _BUDGET_KEYS and (name == "delta" or not owners):
-            raise InputError(f"`{name}` holds for all stages together. Move it under [budget].")
-        if owners and kind in keys.SAVED_KINDS:
-            raise InputError(f"`{name}` has no place beside `{kind}`, whose file says what ran. Take it out.")
-        if owners:
+        is_misplaced = name not in own and any(name in main_names(keys) for keys in STAGE_KEYS.values())
+        if is_misplaced or (name == "mechanism" and mechanism != DpSgd.mechanism):
             raise InputError(
-                f"`{name}` is a key of `mechanism` {either(owners)}, and this stage is {kind}. "
-                "Set `mechanism`, or take the key out."
+                f"`{name}` has no place beside `{saved[0]}`, whose file says what ran. Take it out."
             )
-        require_known([name], [*_KEYS[kind], *(keys.SAVED_KINDS if kind == DEFAULT_MECHANISM else ())])
+    return saved[0]
 
 
-def _federation(values: dict[str, object]) -> Federation:
-    federation = describe_federation({name: value for name, value in values.items() if name != "mechanism"})
-    if federation.level == "client":
-        if not values.keys() & {"client_sizes", "weights"}:
-            raise InputError(
-                'Give `client_sizes`, as FedAvg weights clients by size, or set `weights` to "equal".'
-            )
-    elif "sampling" not in values:
-        raise InputError(NO_SAMPLING)
-    elif not values.keys() & {"local_epochs", "local_steps"}:
-        raise InputError("Give `local_epochs` or `local_steps`: how long a client trains in one round.")
-    return federation
-
-
-def _saved(
-    stage: PlanStage, path: Path, values: Mapping[str, object], resolver: Resolver, faint: FaintNoise
-) -> PlanStage:
-    if stage.kind == "opacus":
-        choice("mechanism", values.get("mechanism", DEFAULT_MECHANISM), [DEFAULT_MECHANISM])
-        sampling = opacus.sampling_of(values["sampling"])
-        saved = resolver.document(path) if documents.is_document(path) else opacus.load_checkpoint(path)
-        with within(path):
-            parts = opacus.stages(faint.within(saved), sampling, values.get("epochs"))
-            return replace(stage, parts=tuple(parts))
-    saved = faint.within(resolver.document(path))
+def _history(kind: str, path: Path, resolver: Resolver, values: Values) -> History:
+    is_checkpoint = kind == "opacus" and not documents.is_document(path)
+    saved = opacus.load_checkpoint(path) if is_checkpoint else resolver.document(path)
     with within(path):
-        if stage.kind == "flower":
-            return replace(stage, parts=tuple(flower.stages(saved)))
-        return _recorded(stage, read_state(saved))
-
-
-def _recorded(stage: PlanStage, state: State) -> PlanStage:
-    if not state.stages:
-        raise InputError("`stages` is empty, so the accountant saw no step. Save it after training.")
-    composed = compose(state.stages, adjacency=state.adjacency, group_size=state.group_size)
-    # A release's sensitivity refers to the accountant's own unit, even where that was the default.
-    has_release = not all(part.training for part in state.stages)
-    assumes: dict[str, object] = {}
-    if has_release or state.adjacency:
-        assumes["adjacency"] = composed.adjacency
-    if has_release or state.group_size > 1:
-        assumes["group_size"] = composed.group_size
-    return replace(stage, parts=state.stages, assumes=assumes)
+        if kind == "opacus":
+            return opacus.history(saved, values["sampling"], values.get("epochs"))
+        return flower.history(saved) if kind == "flower" else accountant.history(saved)

@@ -10,12 +10,14 @@ from pathlib import Path
 from dpcalc import rounding
 from dpcalc.errors import InputError
 from dpcalc.files import writable_path, write_text
+from dpcalc.options.commands import PlanOptions
+from dpcalc.options.kinds import Kind, Real, Several
+from dpcalc.options.option import Group, given, options_of
+from dpcalc.options.stages import mechanism_of, require_stated
 from dpcalc.plans import keys
 from dpcalc.plans.locating import PYPROJECT
 from dpcalc.plans.reading import plan_from
-from dpcalc.plans.references import require_known
 from dpcalc.runs import parsing
-from dpcalc.runs.stage_options import DEFAULT_MECHANISM, Key
 
 Values = Mapping[str, object]
 
@@ -65,46 +67,42 @@ def write_plan(
 def plan_text(stages: Sequence[Values], budget: Values, remark: str = "") -> str:
     """The plan as TOML, with each key's meaning beside it."""
     lines = [f"# {_UNSAFE.sub(_in_comment, line)}".rstrip() for line in remark.splitlines()]
-    lines += [_OPENING, f"version = {keys.VERSION}", "", "[budget]", *_lines(budget, keys.BUDGET_KEYS)]
+    lines += [_OPENING, f"version = {keys.VERSION}", "", "[budget]", *_lines(budget, keys.BudgetKeys)]
     for stage in stages:
-        mechanism = parsing.choice(
-            "mechanism", stage.get("mechanism") or DEFAULT_MECHANISM, keys.MECHANISM.choices
-        )
-        kind = next((kind for kind in keys.SAVED_KINDS if kind in stage), mechanism)
-        lines += ["", "[[stage]]", *_lines(stage, keys.STAGE_KEYS[kind])]
+        lines += ["", "[[stage]]", *_lines(stage, keys.STAGE_KEYS[mechanism_of(stage, keys.PLAN_MECHANISMS)])]
     return "\n".join([*lines, "", _CLOSING, ""])
 
 
-def _lines(values: Values, known: tuple[Key, ...]) -> Iterator[str]:
-    named = keys.by_name(known)
-    given = {name: value for name, value in values.items() if value is not None}
-    require_known(given, named)
-    for name, key in named.items():
-        if name in given:
-            yield f"{f'{name} = {_toml(key, given[name])}':<26} # {key.meaning}"
+def stage_and_budget(options: Values) -> tuple[dict[str, object], dict[str, object]]:
+    """The two tables of the plan that `PlanOptions` state."""
+    typed = given(PlanOptions, options)
+    require_stated(typed)
+    budget = {name: typed.pop(name) for name in options_of(keys.BudgetKeys) if name in typed}
+    return {"name": "training", "sampling": "poisson"} | typed, budget
 
 
-def _toml(key: Key, value: object) -> str:
+def _lines(values: Values, group: Group) -> Iterator[str]:
+    typed = given(group, values)
+    for name, option in options_of(group).items():
+        if name in typed:
+            yield f"{f'{name} = {_toml(option.kind, typed[name])}':<26} # {option.help}"
+
+
+def _toml(kind: Kind, value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, Mapping):
+    if isinstance(kind, Several) and isinstance(value, Mapping):
         return (
-            "{ "
-            + ", ".join(f"{_quoted(name)} = {_item(key, name, item)}" for name, item in value.items())
-            + " }"
+            "{ " + ", ".join(f"{_quoted(name)} = {_toml(kind, item)}" for name, item in value.items()) + " }"
         )
     if isinstance(value, list | tuple):
-        return f"[{', '.join(_toml(key, item) for item in value)}]"
-    if key.limit is None or (isinstance(value, str) and ("/" in value or isinstance(key, keys.ListKey))):
+        return f"[{', '.join(_toml(kind, item) for item in value)}]"
+    if isinstance(value, str) and ("/" in value or not isinstance(kind, Real)):
         return _quoted(value)
     # A rate such as 1/3 stays exact, as its rounding could add a step.
-    exact = parsing.fraction(key.name, value)
+    exact = parsing.fraction("value", value)
     text = rounding.exact(float(exact))
     return _quoted(exact) if Fraction(text) != exact and exact.denominator <= 10**10 else text
-
-
-def _item(key: Key, name: object, value: object) -> str:
-    return _quoted(value) if name in ("file", "key") else _toml(key, value)
 
 
 def _quoted(value: object) -> str:

@@ -11,8 +11,7 @@ from typing import Any
 import yaml
 
 from dpcalc.errors import InputError
-from dpcalc.plans.config_values import as_number
-from dpcalc.plans.documents import MOST_DEPTH, TOO_DEEP, Unclear, twice
+from dpcalc.plans.values import MOST_DEPTH, TOO_DEEP, Unclear, as_number, twice
 from dpcalc.runs.parsing import shown
 
 MOST_ALIASED_VALUES = 1_000_000

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING
 
 from dpcalc import rounding
-from dpcalc.runs.stages import Adjacency, Sampling
+from dpcalc.runs.samplers import Adjacency
 
 if TYPE_CHECKING:
-    from dpcalc.api.comparison import Comparison
-    from dpcalc.api.gdp_results import GdpResult
-    from dpcalc.api.results import Guarantee
+    from dpcalc.results.compare import Comparison
+    from dpcalc.results.gdp import GdpResult
+    from dpcalc.results.run import Guarantee
 
 
 def run(result: "Guarantee | GdpResult") -> dict[str, str]:
@@ -41,7 +41,7 @@ def if_shuffled(name: str, value: float) -> dict[str, str]:
 
 
 def sampling(
-    name: Sampling,
+    name: str,
     *,
     batch_size: int | None = None,
     dataset_size: int | None = None,

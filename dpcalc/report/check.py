@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from dpcalc import rounding
-from dpcalc.api.check_results import MOST_OBJECTIONS_SHOWN, NO_FIX, SETTLING, CheckResult, StageRow
 from dpcalc.report import assumptions
 from dpcalc.report.model import MISSING, Block, Column, Listing, Report, Table
+from dpcalc.results.check import MOST_OBJECTIONS_SHOWN, NO_FIX, SETTLING, CheckResult, StageRow
 
 _ROWS_SHOWN = 100
 """More would bury the verdict, and GitHub drops a job summary of over 1 MiB."""

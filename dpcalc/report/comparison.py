@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from dpcalc import rounding
-from dpcalc.api.comparison import Comparison, ComparisonRow
 from dpcalc.report import assumptions
 from dpcalc.report.model import Block, Column, Report, Table
+from dpcalc.results.compare import Comparison, ComparisonRow
 
 _Rows = Sequence[ComparisonRow]
 """One method's rows, by length."""

@@ -1,9 +1,9 @@
 """The report of `dpcalc federated`."""
 
 from dpcalc import rounding
-from dpcalc.api.federated_results import FederatedResult
 from dpcalc.report import assumptions
 from dpcalc.report.model import Block, Column, Report, Table
+from dpcalc.results.federated import FederatedResult
 
 _MOST_ROWS = 20
 
@@ -114,7 +114,8 @@ def _at_client_level(result: FederatedResult) -> dict[str, str]:
     weights = "equal weights" if result.weights == "equal" else "weights by size"
     poisson = result.client_sampling == "poisson"
     return {
-        "Server": f"adds noise to a mean of clipped updates, {weights}",
+        "Server": f"adds noise to FedAvg's mean of clipped updates, {weights}",
+        "Strategy": "no bound holds if the wrapper is around FedAdam, FedMedian or the like",
         "Sampling": "poisson, with a fixed denominator"
         if poisson
         else "a fixed number of clients, who all reply",

@@ -3,9 +3,9 @@
 import math
 
 from dpcalc import rounding
-from dpcalc.api.gdp_results import GdpResult
 from dpcalc.report import assumptions
 from dpcalc.report.model import Block, Column, Report, Table
+from dpcalc.results.gdp import GdpResult
 
 
 def risk(rate: float) -> str:

@@ -1,9 +1,9 @@
 """Reports for one run: what it spends, or the value at which it meets a target."""
 
 from dpcalc import rounding
-from dpcalc.api.results import DeltaResult, EpsilonResult, Guarantee, SolvedResult
 from dpcalc.report import assumptions
 from dpcalc.report.model import Facts, Report
+from dpcalc.results.run import DeltaResult, EpsilonResult, Guarantee, SolvedResult
 
 
 def epsilon_report(result: EpsilonResult) -> Report:

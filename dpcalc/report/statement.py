@@ -3,13 +3,12 @@
 import math
 
 from dpcalc import rounding
-from dpcalc.api.check_results import StageRow
-from dpcalc.api.statement import StatementResult
 from dpcalc.report import check
 from dpcalc.report import statement_wording as wording
 from dpcalc.report.gdp import risk
 from dpcalc.report.model import Block, Column, Heading, Report, Table
 from dpcalc.report.writers import render
+from dpcalc.results.check import StageRow, StatementResult
 from dpcalc.runs.parsing import choice
 
 _FORMATS = ("text", "markdown", "html")
@@ -88,7 +87,7 @@ def _guarantee(result: StatementResult) -> list[Block]:
     )
     federated = any(row.mechanism in ("federated", "flower") for row in result.rows)
     facts = {
-        "Unit of privacy": _unit(result) + " with all its records" * (result.level == "client"),
+        "Unit of privacy": "one client with all its records" if result.level == "client" else _unit(result),
         "A record is": result.record or _NOT_STATED,
         "Adjacency": f"{result.adjacency}: {wording.ADJACENCY[result.adjacency]}",
         "Data": result.data or _NOT_STATED,
@@ -129,7 +128,7 @@ def _stages(result: StatementResult) -> list[Block]:
 
 def _details(row: StageRow) -> str:
     settings = (
-        f"{name} = {value if isinstance(value, str) else rounding.exact(value)}"
+        f"{name} = {str(value).lower() if isinstance(value, str | bool) else rounding.exact(value)}"
         for name, value in row.settings.items()
     )
     sources = (f"{name} from {source}" for name, source in row.sources.items())
@@ -140,18 +139,13 @@ def _details(row: StageRow) -> str:
 
 
 def _assumptions(result: StatementResult) -> dict[str, str]:
-    facts = {}
-    for row in result.rows:
-        for sampler in row.sampling.split(" and ") if row.sampling else []:
-            facts[f"Sampling: {sampler}"] = wording.SAMPLING[sampler]
+    facts = dict(result.assumptions)
     if result.epsilon_if_shuffled is not None and any(row.q and row.q < 1 for row in result.rows):
         facts["If shuffled"] = (
             f"A loader that shuffles could claim only epsilon = {rounding.up(result.epsilon_if_shuffled)}."
         )
-    if facts:
+    if any(row.sampling for row in result.rows):
         facts["Clipping"] = wording.CLIPPING.format(unit=result.level)
-    if any(row.sampling is None or "releases" in row.settings for row in result.rows):
-        facts["Releases"] = wording.RELEASES
     lower = "" if result.epsilon_lower is None else f" The true epsilon is at least {_lower(result)}."
     facts["Accountant"] = f"dpcalc {result.version}, method {result.method}, a proven upper bound.{lower}"
     if held := [f"{each.key} in {each.file}: {each.condition}" for each in result.requirements if each.holds]:

@@ -15,24 +15,9 @@ TRUST = {
     "client": "central DP. The server sees the clients' updates, and is trusted to add the noise.",
 }
 
-SAMPLING = {
-    "poisson": "Each record joins each batch independently, with probability q. Batches are kept secret.",
-    "shuffle": "Each record is in one batch an epoch. No amplification by sampling is claimed.",
-    "fixed": "Each step draws a fresh batch of one size, without replacement. Batches are kept secret.",
-    "truncated": "Each record joins each batch independently, and a batch above the cap is cut at random.",
-    "poisson, of clients": (
-        "Each client joins each round independently and in secret, and the server divides by a constant."
-    ),
-    "fixed, of clients": "Each round draws a fresh set of clients of one size, at random and in secret.",
-    "unamplified": "A client can be in every round. No amplification by sampling is claimed.",
-}
-
 CLIPPING = (
     "Each {unit}'s contribution to a step is clipped in L2 norm, and the sum gets Gaussian noise of sigma "
     "times that norm."
-)
-RELEASES = (
-    "The sensitivity or the stated guarantee of each release refers to the unit and the adjacency above."
 )
 
 TUNING = {

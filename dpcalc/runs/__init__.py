@@ -1,1 +1,1 @@
-"""Validated descriptions of what is accounted. Standard library only."""
+"""What is accounted: samplers, stages and runs. Standard library only."""

@@ -5,21 +5,23 @@ It checks next to none of an event's numbers (a noise of NaN costs 0 there), so 
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from dpcalc.errors import InputError
 from dpcalc.runs import limits
-from dpcalc.runs.foreign import BestOfRuns, Foreign, LinearRenyi, RandomisedResponse
-from dpcalc.runs.parsing import numbers, shown
-from dpcalc.runs.sampling import ADJACENCIES
-from dpcalc.runs.stage_options import DescribedStage, describe_stage
-from dpcalc.runs.stages import Adjacency, EpsilonDelta, Gaussian, Laplace, Mixture, Stage, Zcdp
+from dpcalc.runs.dp_sgd import describe_dp_sgd
+from dpcalc.runs.parsing import Ratio, numbers, ratio, shown
+from dpcalc.runs.releases import EpsilonDelta, Gaussian, Laplace, Mixture, Zcdp
+from dpcalc.runs.renyi_only import BestOfRuns, LinearRenyi, RandomisedResponse
+from dpcalc.runs.run import shared_adjacencies
+from dpcalc.runs.samplers import ADJACENCIES, Adjacency
+from dpcalc.runs.stages import Stage
 
 # dp-accounting's two accountants disagree on what a replacement does to most events' sensitivity.
 _NOT_REPLACE: tuple[Adjacency, ...] = ("add-remove", "zero-out")
-_NOTHING = DescribedStage(stage=EpsilonDelta(epsilon=0, delta=0), adjacencies=ADJACENCIES)
+_NOTHING = EpsilonDelta(epsilon=0, delta=0, covers_unit=True, adjacencies=ADJACENCIES)
 _ROUND_UP = 1 + 1e-15
 _DEEPEST_SELECTION = 3
 
@@ -41,12 +43,12 @@ def _fields(kind: Any) -> set[str]:
     return {field.name for field in kind.__attrs_attrs__}
 
 
-def describe_event(event: Any, depth: int = 0) -> list[DescribedStage]:
+def describe_event(event: Any, depth: int = 0) -> list[Stage]:
     """The distinct steps in `event`, each as one stage. Their order makes no difference to the guarantee.
 
     `depth` counts the RepeatAndSelect events around it.
     """
-    alike: Counter[DescribedStage] = Counter()
+    alike: Counter[Stage] = Counter()
     for leaf, count in _leaves(event):
         kind = str(kind_of(leaf))
         try:
@@ -57,7 +59,7 @@ def describe_event(event: Any, depth: int = 0) -> list[DescribedStage]:
         except InputError as error:
             raise InputError(f"In a {kind}, {error}") from None
         alike[replace(step, name=kind)] += count
-    return [_times(step, count) for step, count in alike.items()]
+    return [step.times(count) for step, count in alike.items()]
 
 
 def _leaves(root: Any) -> list[tuple[Any, int]]:
@@ -88,27 +90,21 @@ def _leaves(root: Any) -> list[tuple[Any, int]]:
     return list(found.values())
 
 
-def _times(step: DescribedStage, count: int) -> DescribedStage:
-    if step.training is not None:
-        return step.with_training(replace(step.training, length=count))
-    return replace(step, stage=replace(step.stage, repeat=count))
+def _step(adjacencies: tuple[Adjacency, ...] = ADJACENCIES, **values: object) -> Stage:
+    return replace(describe_dp_sgd({"steps": 1, **values}), adjacencies=adjacencies)
 
 
-def _step(adjacencies: tuple[Adjacency, ...] = ADJACENCIES, **options: object) -> DescribedStage:
-    return replace(describe_stage({"steps": 1, **options}), adjacencies=adjacencies)
+def _unprotected(adjacencies: tuple[Adjacency, ...]) -> Stage:
+    return Gaussian(sigma=0, adjacencies=adjacencies, stand_in=True)
 
 
-def _release(stage: Stage, adjacencies: tuple[Adjacency, ...], *, attained: bool = True) -> DescribedStage:
-    return DescribedStage(stage=stage, adjacencies=adjacencies, attained=attained)
+def _stated(stage: Stage) -> Stage:
+    """A guarantee that does not say which adjacency it is for. The cautious reading is a release's usual."""
+    return replace(stage, adjacencies=ADJACENCIES, stand_in=True)
 
 
-def _unprotected(adjacencies: tuple[Adjacency, ...]) -> DescribedStage:
-    return _release(Gaussian(sigma=0), adjacencies, attained=False)
-
-
-def _stated(stage: Stage) -> DescribedStage:
-    """A guarantee that, by its event's definition, already refers to the run's adjacency."""
-    return _release(stage, ADJACENCIES, attained=False)
+def _q(probability: float) -> Ratio:
+    return ratio("sampling_probability", probability)
 
 
 def _sigma(event: Any) -> float:
@@ -127,21 +123,21 @@ def _joint_sigma(event: Any) -> float | None:
     return (1 - 1e-15) / math.sqrt(math.fsum(count / sigma**2 for sigma, count in sigmas))
 
 
-def _poisson(event: Any) -> DescribedStage:
+def _poisson(event: Any) -> Stage:
     q = limits.EVENT_Q.number("sampling_probability", event.sampling_probability)
     sigma, inner = _joint_sigma(event.event), kind_of(event.event)
     if inner == "LaplaceDpEvent" and (scale := _scale(event.event)) and q:
-        return _release(Laplace(scale=scale, q=q), _NOT_REPLACE)
+        return Laplace(scale=scale, q=q, adjacencies=_NOT_REPLACE)
     if q == 0 or inner == "NoOpDpEvent":
         return _NOTHING
     if inner == "NonPrivateDpEvent":
-        return replace(_step(q=q, sigma=0), attained=False)
+        return replace(_step(q=_q(q), sigma=0), stand_in=True)
     if inner == "LaplaceDpEvent":
         sigma = 0
-    return _unknown(event) if sigma is None else _step(q=q, sigma=sigma)
+    return _unknown(event) if sigma is None else _step(q=_q(q), sigma=sigma)
 
 
-def _without_replacement(event: Any) -> DescribedStage:
+def _without_replacement(event: Any) -> Stage:
     records = limits.RECORDS.count("source_dataset_size", event.source_dataset_size)
     batch = limits.RECORDS.count("sample_size", event.sample_size)
     if (sigma := _joint_sigma(event.event)) is None:
@@ -151,10 +147,10 @@ def _without_replacement(event: Any) -> DescribedStage:
     return _step(("replace",), sampling="fixed", dataset_size=records, batch_size=batch, sigma=sigma)
 
 
-def _truncated(event: Any) -> DescribedStage:
+def _truncated(event: Any) -> Stage:
     return _step(
         sampling="truncated",
-        q=limits.Q.number("sampling_probability", event.sampling_probability),
+        q=_q(limits.Q.number("sampling_probability", event.sampling_probability)),
         dataset_size=limits.RECORDS.count("dataset_size", event.dataset_size),
         max_batch_size=limits.RECORDS.count("truncated_batch_size", event.truncated_batch_size),
         sigma=_sigma(event),
@@ -165,19 +161,19 @@ def _scale(event: Any) -> float:
     return limits.SCALE.number("noise_multiplier", event.noise_multiplier)
 
 
-def _discrete_laplace(event: Any) -> DescribedStage:
+def _discrete_laplace(event: Any) -> Stage:
     decay = limits.DECAY.number("noise_parameter", event.noise_parameter)
     sensitivity = limits.SENSITIVITY.count("sensitivity", event.sensitivity)
     epsilon = limits.STATED_EPSILON.number("noise_parameter * sensitivity", decay * sensitivity)
     # At a sensitivity of 1 it is exactly the worst pure mechanism. Above, it is better than that.
     if sensitivity <= 1:
-        return _release(EpsilonDelta(epsilon=epsilon, delta=0), _NOT_REPLACE)
-    return _release(
-        EpsilonDelta(epsilon=math.nextafter(epsilon, math.inf), delta=0), _NOT_REPLACE, attained=False
+        return EpsilonDelta(epsilon=epsilon, delta=0, adjacencies=_NOT_REPLACE)
+    return EpsilonDelta(
+        epsilon=math.nextafter(epsilon, math.inf), delta=0, adjacencies=_NOT_REPLACE, stand_in=True
     )
 
 
-def _mixture(event: Any) -> DescribedStage:
+def _mixture(event: Any) -> Stage:
     sigma = limits.RELEASE_SIGMA.number("standard_deviation", event.standard_deviation)
     shifts = numbers("sensitivities", event.sensitivities, limits.SENSITIVITY.number)
     chances = numbers("sampling_probs", event.sampling_probs, limits.CHANCE.number)
@@ -196,26 +192,30 @@ def _mixture(event: Any) -> DescribedStage:
         return _NOTHING
     if sigma == 0:
         return _unprotected(ADJACENCIES)
-    mixture = Mixture(sigma=sigma, sensitivities=tuple(weights), weights=tuple(weights.values()))
-    return _release(mixture, ("add-remove",))
+    return Mixture(
+        sigma=sigma,
+        sensitivities=tuple(weights),
+        weights=tuple(weights.values()),
+        adjacencies=("add-remove",),
+    )
 
 
-def _zcdp(event: Any) -> DescribedStage:
+def _zcdp(event: Any) -> Stage:
     rho = limits.RHO.number("rho", event.rho)
     offset = limits.STATED_EPSILON.number("xi", event.xi)
-    return _stated(LinearRenyi(rho=rho, xi=offset) if offset else Zcdp(rho=rho))
+    return LinearRenyi(rho=rho, xi=offset, adjacencies=_NOT_REPLACE) if offset else _stated(Zcdp(rho=rho))
 
 
-def _epsilon_delta(event: Any) -> DescribedStage:
+def _epsilon_delta(event: Any) -> Stage:
     epsilon = limits.STATED_EPSILON.number("epsilon", event.epsilon)
     return _stated(EpsilonDelta(epsilon=epsilon, delta=limits.STATED_DELTA.number("delta", event.delta)))
 
 
-def _pure(event: Any) -> DescribedStage:
+def _pure(event: Any) -> Stage:
     return _stated(EpsilonDelta(epsilon=limits.STATED_EPSILON.number("epsilon", event.epsilon), delta=0))
 
 
-def _discrete_gaussian(event: Any) -> DescribedStage:
+def _discrete_gaussian(event: Any) -> Stage:
     """Its zCDP, in any dimension: Canonne, Kamath and Steinke (2020)."""
     sigma = limits.DEVIATION.number("sigma", event.sigma)
     sensitivity = limits.DEVIATION.number("sensitivity", event.sensitivity)
@@ -225,15 +225,15 @@ def _discrete_gaussian(event: Any) -> DescribedStage:
     return _stated(Zcdp(rho=rho * _ROUND_UP))
 
 
-def _tree(event: Any) -> DescribedStage:
+def _tree(event: Any) -> Stage:
     """A record is in one node of each level: Kairouz et al. (2021), arXiv:2103.00039, appendix D."""
     sigma = _sigma(event)
     levels = max(numbers("step_counts", event.step_counts, limits.STEPS.count)).bit_length()
     rho = levels / (2 * sigma**2) * _ROUND_UP if sigma else math.inf
-    return _release(LinearRenyi(rho=rho), ("zero-out",), attained=False)
+    return LinearRenyi(rho=rho, adjacencies=("zero-out",))
 
 
-def _randomised_response(event: Any) -> DescribedStage:
+def _randomised_response(event: Any) -> Stage:
     noise = limits.CHANCE.number("noise_parameter", event.noise_parameter)
     buckets = limits.RECORDS.count("num_buckets", event.num_buckets)
     adjacencies: tuple[Adjacency, ...] = ("replace", "zero-out")
@@ -241,10 +241,10 @@ def _randomised_response(event: Any) -> DescribedStage:
         return replace(_NOTHING, adjacencies=adjacencies)
     if noise == 0:
         return _unprotected(adjacencies)
-    return _release(RandomisedResponse(noise=noise, buckets=buckets), adjacencies, attained=False)
+    return RandomisedResponse(noise=noise, buckets=buckets, adjacencies=adjacencies)
 
 
-def _repeat_and_select(event: Any, depth: int) -> DescribedStage:
+def _repeat_and_select(event: Any, depth: int) -> Stage:
     if depth == _DEEPEST_SELECTION:
         raise InputError(f"`event` nests more than {_DEEPEST_SELECTION} of these. Use fewer.")
     mean = limits.REPEAT.number("mean", event.mean)
@@ -257,46 +257,25 @@ def _repeat_and_select(event: Any, depth: int) -> DescribedStage:
             f"`event` has more than {limits.MOST_STAGES:,} distinct parts or {limits.MOST_TOTAL_STEPS:,} "
             "steps. Give a shorter run."
         )
-    stages = tuple(step.stage for step in steps)
-    if any(isinstance(stage, EpsilonDelta) and stage.delta for stage in stages):
+    if any(isinstance(step, EpsilonDelta) and step.delta for step in steps):
         raise InputError("`event` has a part with a delta, for which the analysis does not hold.")
-    best = BestOfRuns(stages=stages, mean=mean, shape=shape, least_records=least_records(steps))
-    return _release(best, shared_adjacencies(steps), attained=False)
+    shared = shared_adjacencies(step.usual_adjacencies for step in steps)
+    return BestOfRuns(stages=tuple(steps), mean=mean, shape=shape, adjacencies=shared)
 
 
-def _unknown(event: Any) -> DescribedStage:
+def _unknown(event: Any) -> Stage:
     raise InputError(
         f"dpcalc has no analysis of {shown(event)}. "
         "If you know its guarantee, give that as an epsilon-delta or a zcdp stage."
     )
 
 
-def least_records(stages: Iterable[DescribedStage]) -> int:
-    """The least that the data set's size can be, as far as `stages` tell."""
-    sizes = [1]
-    for each in stages:
-        if each.training:
-            sizes.append(each.training.least_records)
-        elif isinstance(each.stage, Foreign):
-            sizes.append(each.stage.least_records)
-    return max(sizes)
-
-
-def shared_adjacencies(stages: Iterable[DescribedStage]) -> tuple[Adjacency, ...]:
-    """The adjacencies under which all the events among `stages` are defined, the usual one first."""
-    shared = ADJACENCIES
-    for allowed in dict.fromkeys(stage.adjacencies for stage in stages if stage.adjacencies is not None):
-        if allowed != ADJACENCIES:
-            shared = tuple(name for name in allowed if name in shared)
-    return shared
-
-
-_READERS: dict[str, Callable[[Any], DescribedStage]] = {
+_READERS: dict[str, Callable[[Any], Stage]] = {
     "NoOpDpEvent": lambda _: _NOTHING,
     "NonPrivateDpEvent": lambda _: _unprotected(ADJACENCIES),
     # Its noise is over the clip norm, as in a step on the whole data set.
-    "GaussianDpEvent": lambda event: _step(q=1, sigma=_sigma(event)),
-    "LaplaceDpEvent": lambda event: _release(Laplace(scale=_scale(event)), _NOT_REPLACE),
+    "GaussianDpEvent": lambda event: _step(q=_q(1), sigma=_sigma(event)),
+    "LaplaceDpEvent": lambda event: Laplace(scale=_scale(event), adjacencies=_NOT_REPLACE),
     "DiscreteLaplaceDpEvent": _discrete_laplace,
     "PoissonSampledDpEvent": _poisson,
     "SampledWithoutReplacementDpEvent": _without_replacement,

@@ -1,20 +1,30 @@
-"""A federation, and the run that each of its clients is accounted as.
-
-These are records of values that are already valid; `describe_federation` makes them from users' options.
-"""
+"""Clients that train one model together, and the DP-SGD stage that each of them is accounted as."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, Self
 
+from dpcalc import rounding
+from dpcalc.errors import InputError
 from dpcalc.runs import limits
-from dpcalc.runs.stages import Adjacency, DpSgd, Run, Sampling
+from dpcalc.runs.dp_sgd import DpSgd, batch_rate
+from dpcalc.runs.samplers import Adjacency, Sampler, Shuffle
+from dpcalc.runs.stages import Level, Stage
 
-Level = Literal["record", "client"]
 ClientSampling = Literal["fixed", "poisson"]
 Weights = Literal["size", "equal"]
+
+UNAMPLIFIED = "unamplified"
+CLIENT_DRAWS = {
+    "poisson, of clients": (
+        "Each client joins each round independently and in secret, and the server divides by a constant."
+    ),
+    "fixed, of clients": "Each round draws a fresh set of clients of one size, at random and in secret.",
+    UNAMPLIFIED: "A client can be in every round. No amplification by sampling is claimed.",
+}
+"""How a server can draw its clients, and what a privacy statement says of each."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,38 +43,38 @@ class Client:
 
 @dataclass(frozen=True, kw_only=True)
 class LocalTraining:
-    """The DP-SGD that a client runs in one round."""
+    """The DP-SGD that a client runs in one round. It has `epochs` or `steps`."""
 
     batch_size: int
-    length: Fraction | int
-    in_epochs: bool
-    """Whether `length` counts epochs or steps."""
-    sampling: Sampling
+    epochs: Fraction | None
+    steps: int | None
+    sampler: Sampler
     max_batch_size: int | None
-
-    def steps(self, size: int) -> int:
-        """The steps of one round, for a client of `size` records."""
-        return math.ceil(self.length * (-(-size // self.batch_size) if self.in_epochs else 1))
+    drop_last: bool
 
     def stage(self, size: int, sigma: float, rounds: int) -> DpSgd:
         """All of a client's rounds. A client smaller than the batch reads all its records at each step."""
         batch = min(self.batch_size, size)
+        rate = batch_rate(batch, size, self.sampler, drop_last=self.drop_last)
+        steps = self.steps or math.ceil((self.epochs or 0) * math.ceil(1 / rate))
         # Each round starts a new epoch, and a loader that drops its short batch ends one the soonest.
-        epochs = self.length if self.in_epochs else Fraction(self.length, size // batch)
+        epochs = math.ceil(self.epochs or Fraction(steps, size // batch))
         return DpSgd(
-            q=batch / size,
+            rate=rate,
             sigma=sigma,
-            steps=rounds * self.steps(size),
-            sampling=self.sampling,
-            passes=rounds * math.ceil(epochs),
+            steps=rounds * steps,
+            stated_epochs=rounds * epochs,
+            sampler=self.sampler,
             dataset_size=size,
             max_batch_size=self.max_batch_size,
         )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Federation:
-    """Clients that hold separate data, so its guarantee is that of its worst client."""
+class Federation(Stage):
+    """Clients hold separate data, so each is accounted alone, and the worst of them decides."""
+
+    mechanism = "federated"
 
     clients: tuple[Client, ...]
     rounds: int
@@ -74,10 +84,6 @@ class Federation:
     clients_per_round: int | Fraction
     """Under Poisson sampling of clients, the expected number."""
     weights: Weights
-    adjacency: Adjacency
-    group_size: int
-    delta: float
-    tolerance: float
 
     @property
     def level(self) -> Level:
@@ -88,41 +94,100 @@ class Federation:
         """How many clients there are."""
         return sum(client.count for client in self.clients)
 
+    @cached_property
+    def heaviest(self) -> int:
+        """The place of the client whose update can weigh the most."""
+        return self.clients.index(max(self.clients, key=self.share))
+
     @property
-    def protected(self) -> int:
-        """How many records or, at client level, clients the guarantee protects."""
+    def least_records(self) -> int:
+        """One model is released about everyone, so this counts all the records, or all the clients."""
         return self.population if self.local is None else self._total_size
 
-    def runs(self) -> tuple[Run, ...]:
-        """The run of each of `clients`. Clients that are alike have equal runs, which hash alike."""
-        return tuple(map(self.run, self.clients))
+    @property
+    def total_steps(self) -> int:
+        return self.training(max(self.clients, key=lambda client: client.size or 0)).total_steps
 
-    def run(self, client: Client) -> Run:
-        """The run of one of `clients`, whose `sigma` and `rounds` may have been replaced."""
-        stages = (self.stage(client),) if client.rounds else ()
-        return Run(stages=stages, adjacency=self.adjacency, group_size=self.group_size)
+    @property
+    def faint_noise(self) -> float:
+        return self.training(min(self.clients, key=lambda client: client.sigma)).faint_noise
 
-    def stage(self, client: Client) -> DpSgd:
-        """All that is released about one client, as one stage."""
+    @property
+    def usual_adjacencies(self) -> tuple[Adjacency, ...]:
+        return self.training(self.clients[0]).usual_adjacencies
+
+    def require_analysis(self, adjacency: Adjacency, group_size: int) -> None:
+        if self.local is not None:
+            self.local.sampler.require_analysis(adjacency, group_size)
+        elif adjacency == "add-remove" and self.client_sampling == "fixed":
+            raise InputError(
+                "`level` client has no valid analysis under `adjacency` add-remove: adding a client changes "
+                "the others' weights in the average. Use zero-out or replace."
+            )
+
+    def parts(self, records: int) -> tuple[Stage, ...]:
+        raise TypeError("A federation is accounted client by client. See Run.of_client.")
+
+    def keys(self) -> dict[str, Any]:
+        keys = {"clients": self.population, "rounds": self.rounds}
+        if self.local is None:
+            return keys | {"clients_per_round": float(self.clients_per_round), "weights": self.weights}
+        return keys | {
+            "batch_size": self.local.batch_size,
+            "max_batch_size": self.local.max_batch_size,
+            "local_epochs": self.local.epochs and float(self.local.epochs),
+            "local_steps": self.local.steps,
+            "drop_last": self.local.drop_last or None,
+        }
+
+    def summary(self, client: int = 0) -> dict[str, Any]:
+        """As one of the clients sees it."""
+        own = self.clients[client]
+        training = self.training(own)
+        figures = {"sigma": own.sigma, "q": training.q, "steps": training.steps, "sampling": self._sampling}
+        return figures | self.keys() | {"dataset_size": own.size}
+
+    def assumptions(self) -> dict[str, str]:
+        if self.local is not None:
+            return self.training(self.clients[0]).assumptions()
+        return {
+            f"Sampling: {self._sampling}": CLIENT_DRAWS[self._sampling],
+            "Aggregation": "The noise is added to the plain mean of the clipped updates, as around FedAvg.",
+        }
+
+    def training(self, client: Client) -> DpSgd:
+        """All that is released about one client, whose `sigma` and `rounds` may have been replaced."""
+        # A client that is charged for every round is not really drawn in all of them.
+        always_drawn = self.clients_per_round == self.population
         if self.local is not None:
             assert client.size is not None
-            return self.local.stage(client.size, client.sigma, client.rounds)
-        sigma = self.effective_sigma(client)
-        rounds = client.rounds
-        if self.client_sampling == "poisson":
+            stage, exact = self.local.stage(client.size, client.sigma, client.rounds), always_drawn
+        elif self.client_sampling == "fixed":
+            # As with shuffling, a client counts at most once a round, and cannot be added or removed.
+            sigma, exact = self.effective_sigma(client), always_drawn
+            stage = DpSgd(rate=Fraction(1), sigma=sigma, steps=client.rounds, sampler=Shuffle())
+        else:
+            sigma = self.effective_sigma(client)
+            exact = limits.SIGMA.least <= sigma <= limits.SIGMA.most
             # Below the least sigma that is accounted with sampling, the bound without it still holds.
-            q = float(Fraction(self.clients_per_round, self.population)) if sigma >= limits.SIGMA.least else 1
-            return DpSgd(q=q, sigma=min(sigma, limits.SIGMA.most), steps=rounds, passes=rounds)
-        # As with shuffling, a client counts at most once a round, and cannot be added or removed.
-        return DpSgd(q=1, sigma=sigma, steps=rounds, passes=rounds, sampling="shuffle")
+            drawn = self.clients_per_round if sigma >= limits.SIGMA.least else self.population
+            rate = Fraction(drawn, self.population)
+            stage = DpSgd(rate=rate, sigma=min(sigma, limits.SIGMA.most), steps=client.rounds)
+        return replace(stage, name=self.name, repeat=self.repeat, stand_in=self.stand_in or not exact)
+
+    def with_sigma(self, sigma: float) -> Self:
+        return replace(self, clients=tuple(replace(client, sigma=sigma) for client in self.clients))
+
+    def with_length(self, rounds: int) -> Self:
+        clients = tuple(replace(client, rounds=rounds) for client in self.clients)
+        return replace(self, rounds=rounds, clients=clients)
 
     def effective_sigma(self, client: Client) -> float:
         """The server's noise over the most that the client can move the average, rounded down.
 
         Flower's fixed-clipping wrappers add noise of sigma C / m to a weighted mean of m clipped updates.
         """
-        exact = Fraction(client.sigma) / (self.clients_per_round * self.share(client))
-        return float(exact) if float(exact) <= exact else math.nextafter(float(exact), 0)
+        return rounding.float_below(Fraction(client.sigma) / (self.clients_per_round * self.share(client)))
 
     def share(self, client: Client) -> Fraction:
         """The largest weight that the client's update can have in one round's average."""
@@ -134,6 +199,12 @@ class Federation:
         # It weighs the most beside the smallest others. If it is itself among those, that is their round.
         total, largest = self._lightest_round
         return Fraction(client.size, total + max(client.size - largest, 0))
+
+    @property
+    def _sampling(self) -> str:
+        if self.local is not None:
+            return self.local.sampler.name
+        return "poisson, of clients" if self.client_sampling == "poisson" else UNAMPLIFIED
 
     @cached_property
     def _total_size(self) -> int:

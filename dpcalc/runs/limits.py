@@ -31,12 +31,19 @@ class Limit:
 
     def fraction(self, name: str, value: object) -> Fraction:
         """The value in exact arithmetic."""
-        exact = parsing.fraction(name, value)
-        self._inside(name, float(exact))
-        return exact
+        if self.most >= 1000:
+            parsing.require_plain_thousands(name, value)
+        return self.ratio(name, value).value
+
+    def ratio(self, name: str, value: object) -> parsing.Ratio:
+        """The value in exact arithmetic, with the denominator that was typed."""
+        ratio = parsing.ratio(name, value)
+        self._inside(name, float(ratio.value))
+        return ratio
 
     def count(self, name: str, value: object) -> int:
         """The value as a whole number."""
+        parsing.require_plain_thousands(name, value)
         number = self.number(name, value)
         if not number.is_integer():
             raise InputError(f"`{name}` must be a whole number, not {rounding.exact(number)}.")
@@ -69,14 +76,24 @@ SIGMA = Limit(
     or_zero=True,
     advice="It is the noise's standard deviation divided by the clip norm.",
 )
+LEAST_GAUSSIAN_SIGMA = 1e-12
+"""Without sampling there is a closed form, which holds far below the least sigma that a user may give."""
 STEPS = Limit(least=1, most=1e9)
 EPOCHS = Limit(least=0, most=1e9, above=True)
 RECORDS = Limit(least=1, most=1e15)
+CLIENTS = Limit(least=1, most=1e10)
 GROUP_SIZE = Limit(least=1, most=1000)
 DELTA = Limit(least=1e-30, most=1, below=True, advice="It is a small probability, such as 1e-5.")
+GATE_DELTA = Limit(
+    least=1e-30,
+    most=0.01,
+    advice="A run may publish all its data with that probability. Use a small one, such as 1e-5.",
+)
 EPSILON = Limit(least=0, most=1e20)
 MU = Limit(least=0, most=1e10, above=True)
 ADVANTAGE = Limit(least=0, most=1, above=True, below=True, advice="Write ten percent as 0.1 or 10%.")
+FPR = Limit(least=0, most=1, above=True, below=True, advice="Write one percent as 0.01 or 1%.")
+FRACTION = replace(Q, advice="It is the share of the clients that train in a round, such as 0.1.")
 TOLERANCE = Limit(least=1e-8, most=0.5)
 
 REPEAT = Limit(least=1, most=1e9)
@@ -98,6 +115,7 @@ DEVIATION = Limit(least=1e-9, most=1e15, or_zero=True)
 MOST_COMPONENTS = 1001
 MOST_EVENTS = 1_000_000
 
+MOST_LISTED_CLIENTS = 10_000
 MOST_STAGES = 10_000
 MOST_TOTAL_STEPS = 10**9
 """Over all stages and their repeats. A release counts as one step."""

@@ -4,19 +4,17 @@ Each function takes the option's name first, for its messages.
 """
 
 import math
+import re
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from fractions import Fraction
-from typing import SupportsFloat, TypeVar
+from typing import NamedTuple, TypeVar
 
 from dpcalc.errors import InputError
 
-Number = SupportsFloat | str
-"""A Python or NumPy number, or text such as "1e-5", "10^-5", "256/60000", "60_000", "60k" or "1%"."""
-Numbers = Number | Iterable[Number]
-"""One number, several, or text with commas between them."""
-
 _SUFFIXES = {"%": Fraction(1, 100), "k": Fraction(1000), "K": Fraction(1000), "M": Fraction(10**6)}
+
+POINTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})*\.\d\d0")
 
 _Value = TypeVar("_Value")
 _Word = TypeVar("_Word", bound=str)
@@ -38,6 +36,33 @@ def fraction(name: str, value: object) -> Fraction:
     (Fraction(7, 10), Fraction(8, 1875))
     """
     return _exact(_read(name, value))
+
+
+class Ratio(NamedTuple):
+    """A rate, and the N that it was typed with as B/N, or else 1."""
+
+    value: Fraction
+    denominator: int
+
+
+def ratio(name: str, value: object) -> Ratio:
+    """As `fraction`, without forgetting a denominator that cancels.
+
+    >>> ratio("q", "1000/10M").denominator
+    10000000
+    """
+    exact = fraction(name, value)
+    bottom = value.partition("/")[2] if isinstance(value, str) else ""
+    return Ratio(exact, int(number(name, bottom)) if bottom else 1)
+
+
+def require_plain_thousands(name: str, value: object) -> None:
+    """Refuse a count such as 60.000, which is sixty in some countries and sixty thousand in others."""
+    if isinstance(value, str) and POINTED_THOUSANDS.fullmatch(text := value.strip()):
+        raise InputError(
+            f"`{name}` is ambiguous: in {shown(text)} the point could mark thousands or decimals. "
+            f"Write {text.replace('.', '')} for thousands, and leave out a decimal's last zeros."
+        )
 
 
 def numbers(name: str, value: object, each: Callable[[str, object], _Value]) -> tuple[_Value, ...]:
@@ -127,6 +152,7 @@ def _from_text(name: str, text: str) -> float | Fraction:
         )
     # A paper's minus sign is not the keyboard's.
     top, slash, bottom = text.replace("\N{MINUS SIGN}", "-").partition("/")
+    require_plain_thousands(name, bottom.partition("^")[0])
     return _exact(_term(top)) / _exact(_term(bottom)) if slash else _term(top)
 
 

@@ -1,85 +1,93 @@
-"""What is accounted: a run is a list of stages that read the same data.
+"""A stage is anything that reads the private data. This is what every kind of stage states about itself.
 
-These are plain records of values that are already valid; `describe` makes them from users' options.
+Stages hold values that are already valid. `dpcalc.options` makes them from what users give.
 """
 
-from dataclasses import dataclass
-from typing import Literal
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, Self
 
-Sampling = Literal["poisson", "shuffle", "fixed", "truncated"]
-Adjacency = Literal["add-remove", "zero-out", "replace"]
+from dpcalc.errors import InputError
+from dpcalc.runs.parsing import either, shown
+from dpcalc.runs.samplers import ADJACENCIES, Adjacency
+
+Level = Literal["record", "client"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class DpSgd:
-    """Steps of DP-SGD at one noise level. The whole stage runs `repeat` times."""
+class Stage(ABC):
+    mechanism: ClassVar[str]
 
-    q: float
-    sigma: float
-    steps: int
-    sampling: Sampling = "poisson"
-    passes: int
-    """The most steps that one record can join if the loader shuffles."""
-    dataset_size: int | None = None
-    max_batch_size: int | None = None
+    name: str | None = field(default=None, compare=False)
     repeat: int = 1
+    stand_in: bool = False
+    """Whether its numbers only bound what ran, so that an attack on it proves nothing."""
+    adjacencies: tuple[Adjacency, ...] | None = None
+    """For a stage made from an event of dp-accounting: those under which that is defined, the usual first."""
+
+    @property
+    @abstractmethod
+    def level(self) -> Level | None:
+        """Whom it protects. None for a release, which takes the run's own unit."""
+
+    @abstractmethod
+    def parts(self, records: int) -> "tuple[Stage, ...]":
+        """What an accountant composes for it, where neighbours are `records` additions and removals apart."""
+
+    @abstractmethod
+    def keys(self) -> dict[str, Any]:
+        """The keys that describe it, besides those that every stage has. None is one that is not given."""
+
+    @abstractmethod
+    def assumptions(self) -> dict[str, str]:
+        """What a privacy statement says that it assumes, by topic."""
+
+    @property
+    def total_steps(self) -> int:
+        """With repeats. A release is one step."""
+        return self.repeat
+
+    @property
+    def least_records(self) -> int:
+        """The least that the data set's size can be, as far as the stage tells."""
+        return 1
+
+    @property
+    def faint_noise(self) -> float:
+        """Its noise if that is below the limits, and else 0. A gate counts such noise as none."""
+        return 0
+
+    @property
+    def usual_adjacencies(self) -> tuple[Adjacency, ...]:
+        """Those that may be taken where the user names none, the most usual first."""
+        return ADJACENCIES if self.adjacencies is None else self.adjacencies
+
+    def require_analysis(self, adjacency: Adjacency, group_size: int) -> None:
+        """Refuse a unit of privacy for which the stage has no proven bound."""
+        if self.adjacencies is not None and adjacency not in self.adjacencies:
+            allowed = either(self.adjacencies or ["one that all its parts share"])
+            raise InputError(
+                f"This event has no analysis under `adjacency` {adjacency}, only under {allowed}. "
+                "All stages need the same one."
+            )
+
+    def summary(self) -> dict[str, Any]:
+        """Its keys and what follows from them, for a row of a report."""
+        return self.keys()
+
+    def split(self) -> tuple[Self, int]:
+        """The stage as so many times its smallest piece."""
+        return replace(self, repeat=1), self.repeat
+
+    def times(self, count: int) -> Self:
+        """The inverse of `split`."""
+        return replace(self, repeat=count)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Gaussian:
-    """A release with Gaussian noise of `sigma` times its L2 sensitivity."""
+def stage_label(index: int, name: object) -> str:
+    """What a message calls the stage at `index`, which counts from 0.
 
-    sigma: float
-    repeat: int = 1
-
-
-@dataclass(frozen=True, kw_only=True)
-class Laplace:
-    """A release with Laplace noise of `scale` times its L1 sensitivity, on a Poisson sample of rate q."""
-
-    scale: float
-    q: float = 1.0
-    repeat: int = 1
-
-
-@dataclass(frozen=True, kw_only=True)
-class Mixture:
-    """A release with Gaussian noise of deviation `sigma`, whose sensitivity is drawn by `weights`."""
-
-    sigma: float
-    sensitivities: tuple[float, ...]
-    weights: tuple[float, ...]
-    repeat: int = 1
-
-
-@dataclass(frozen=True, kw_only=True)
-class EpsilonDelta:
-    """A release of which only an (epsilon, delta) guarantee is known."""
-
-    epsilon: float
-    delta: float
-    repeat: int = 1
-
-
-@dataclass(frozen=True, kw_only=True)
-class Zcdp:
-    """A release of which only a rho-zCDP guarantee is known."""
-
-    rho: float
-    repeat: int = 1
-
-
-Stage = DpSgd | Gaussian | Laplace | Mixture | EpsilonDelta | Zcdp
-
-
-@dataclass(frozen=True, kw_only=True)
-class Run:
-    """Stages that compose.
-
-    A release's sensitivity or stated guarantee already refers to the run's adjacency and group size,
-    so those two change the analysis of the DP-SGD stages only.
+    >>> stage_label(0, None), stage_label(1, "pca")
+    ('Stage 1', "Stage 'pca'")
     """
-
-    stages: tuple[Stage, ...]
-    adjacency: Adjacency = "add-remove"
-    group_size: int = 1
+    return f"Stage {shown(name) if isinstance(name, str) and name.strip() else index + 1}"

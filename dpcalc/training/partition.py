@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dpcalc.calibration.federation_settings import FederationSettings
 from dpcalc.errors import InputError
-from dpcalc.runs.describe_federation import MOST_LISTED_CLIENTS
+from dpcalc.runs.limits import MOST_LISTED_CLIENTS
 from dpcalc.training.data import Data, Split
 from dpcalc.training.streams import Streams
 

@@ -12,17 +12,19 @@ import pytest
 from dpcalc.accounting import gaussian
 from dpcalc.accounting.methods import METHODS
 from dpcalc.errors import InputError
-from dpcalc.runs.stages import DpSgd, Laplace, Run
+from dpcalc.runs.releases import Laplace
+from dpcalc.runs.run import Run
+from tests.builders import changed, dp_sgd
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 CLASSICAL = [name for name, method in METHODS.items() if name != "pld" and not method.peer]
 BOUNDS = [name for name in CLASSICAL if METHODS[name].kind == "bound"]
-STAGE = DpSgd(q=0.01, sigma=4, steps=10_000, passes=100)
+STAGE = dp_sgd(q=0.01, sigma=4, steps=10_000, passes=100)
 
 
 def run_of(q, sigma, steps):
-    return Run(stages=(DpSgd(q=q, sigma=sigma, steps=steps, passes=1),))
+    return Run(stages=(dp_sgd(q=q, sigma=sigma, steps=steps, passes=1),))
 
 
 def epsilon(name, run, delta=1e-5):
@@ -125,23 +127,23 @@ def test_no_noise_is_no_privacy(name):
 
 @pytest.mark.parametrize("name", CLASSICAL)
 def test_repeats_and_like_stages_compose(name):
-    quarter = replace(STAGE, steps=2500)
+    quarter = changed(STAGE, steps=2500)
     split = Run(stages=(replace(quarter, repeat=3), quarter))
     assert epsilon(name, split) == pytest.approx(epsilon(name, Run(stages=(STAGE,))))
 
 
 @pytest.mark.parametrize("name", CLASSICAL)
 def test_shuffling_gets_no_amplification(name):
-    shuffled = Run(stages=(replace(STAGE, sampling="shuffle", sigma=60),), adjacency="replace", group_size=3)
+    shuffled = Run(stages=(changed(STAGE, sampling="shuffle", sigma=60),), adjacency="replace", group_size=3)
     assert epsilon(name, shuffled) == pytest.approx(epsilon(name, run_of(1, 10, 100)))
 
 
 @pytest.mark.parametrize(
     ("name", "run", "reason"),
     [
-        ("rdp", Run(stages=(replace(STAGE, sampling="truncated"),)), "truncated sampling"),
-        ("moments", Run(stages=(replace(STAGE, sampling="shuffle"),)), "under add-remove"),
-        ("strong", Run(stages=(STAGE, replace(STAGE, sigma=3))), "same sampling and noise"),
+        ("rdp", Run(stages=(changed(STAGE, sampling="truncated"),)), "truncated sampling"),
+        ("moments", Run(stages=(changed(STAGE, sampling="shuffle"),)), "under add-remove"),
+        ("strong", Run(stages=(STAGE, changed(STAGE, sigma=3))), "same sampling and noise"),
         ("strong-optimal", Run(stages=(STAGE,), group_size=2), "a group"),
         ("strong-simplified", Run(stages=(STAGE,), adjacency="replace"), "a replaced record"),
         ("gdp-clt", Run(stages=(STAGE, Laplace(scale=1))), "only DP-SGD and Gaussian"),

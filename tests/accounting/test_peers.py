@@ -11,12 +11,14 @@ from dpcalc.accounting import gaussian
 from dpcalc.accounting.methods import METHODS
 from dpcalc.accounting.peers import process
 from dpcalc.errors import InputError, MethodError
-from dpcalc.runs.stages import DpSgd, Gaussian, Laplace, Mixture, Run, Zcdp
+from dpcalc.runs.releases import Gaussian, Laplace, Mixture, Zcdp
+from dpcalc.runs.run import Run
+from tests.builders import changed, dp_sgd
 
 PEERS = ["dp-accounting", "prv-accountant"]
-STAGE = DpSgd(q=0.01, sigma=4, steps=10_000, passes=100)
+STAGE = dp_sgd(q=0.01, sigma=4, steps=10_000, passes=100)
 TEXTBOOK = Run(stages=(STAGE,))
-MNIST = DpSgd(q=256 / 60000, sigma=1.1, steps=14063, passes=60)
+MNIST = dp_sgd(q=256 / 60000, sigma=1.1, steps=14063, passes=60)
 
 
 def epsilon(name, run, delta=1e-5):
@@ -33,16 +35,16 @@ def test_a_peer_is_an_estimate_close_to_the_truth_and_prints_nothing(name, capfd
 
 
 @pytest.mark.parametrize("name", PEERS)
-def test_a_replaced_group_scales_the_training_but_not_a_release(name):
-    stages = replace(STAGE, sampling="shuffle", sigma=120), Gaussian(sigma=4, repeat=2)
-    exact = gaussian.epsilon(math.hypot(2 * 3 * 10 / 120, math.sqrt(2) / 4), 1e-5).upper
+def test_a_replaced_group_scales_the_training_and_a_release(name):
+    stages = changed(STAGE, sampling="shuffle", sigma=120), Gaussian(sigma=24, repeat=2)
+    exact = gaussian.epsilon(math.hypot(2 * 3 * 10 / 120, 2 * 3 * math.sqrt(2) / 24), 1e-5).upper
     ours = epsilon(name, Run(stages=stages, adjacency="replace", group_size=3))
     assert ours == pytest.approx(exact, abs=0.011)
 
 
 @pytest.mark.parametrize("name", PEERS)
 def test_no_noise_is_no_privacy(name):
-    assert epsilon(name, Run(stages=(replace(STAGE, sigma=0),))) == math.inf
+    assert epsilon(name, Run(stages=(changed(STAGE, sigma=0),))) == math.inf
 
 
 @pytest.mark.parametrize("name", PEERS)
@@ -54,7 +56,7 @@ def test_a_laplace_release(name):
     ("run", "figure"),
     [
         (Run(stages=(MNIST,), adjacency="replace"), 4.22),
-        (Run(stages=(replace(MNIST, sampling="truncated", dataset_size=60000, max_batch_size=320),)), 2.409),
+        (Run(stages=(changed(MNIST, sampling="truncated", dataset_size=60000, max_batch_size=320),)), 2.409),
     ],
 )
 def test_dp_accounting_gets_the_sampler_and_the_adjacency(run, figure):
@@ -62,13 +64,13 @@ def test_dp_accounting_gets_the_sampler_and_the_adjacency(run, figure):
 
 
 def test_dp_accounting_gets_a_group_as_a_mixture():
-    run = Run(stages=(DpSgd(q=0.1, sigma=10, steps=100, passes=10),), group_size=2)
+    run = Run(stages=(dp_sgd(q=0.1, sigma=10, steps=100, passes=10),), group_size=2)
     assert epsilon("dp-accounting", run) == pytest.approx(epsilon("gdp-clt", pair_as_one(run)), rel=0.03)
 
 
 def pair_as_one(run):
     """Under much noise, two records at rate q act like one at rate 2q."""
-    return Run(stages=(replace(run.stages[0], q=2 * run.stages[0].q),))
+    return Run(stages=(changed(run.stages[0], q=2 * run.stages[0].q),))
 
 
 @pytest.mark.parametrize("name", PEERS)
@@ -76,7 +78,7 @@ def test_a_run_that_a_peer_cannot_describe_is_refused(name):
     with pytest.raises(InputError, match=name):
         epsilon(name, Run(stages=(Zcdp(rho=1),)))
     with pytest.raises(InputError, match=name):
-        epsilon(name, Run(stages=(replace(STAGE, sampling="fixed"),), adjacency="replace"))
+        epsilon(name, Run(stages=(changed(STAGE, sampling="fixed"),), adjacency="replace"))
 
 
 @pytest.mark.parametrize(("name", "reason"), [("dp-accounting", "returned inf"), ("prv-accountant", "Error")])
@@ -89,7 +91,7 @@ def test_a_run_that_would_exhaust_a_peer_is_stopped_and_spoils_no_later_answer(m
     with monkeypatch.context() as patch:
         patch.setattr(process, "SECONDS", 0.3)
         with pytest.raises(MethodError, match=r"within 0\.3 seconds"):
-            epsilon("dp-accounting", Run(stages=(replace(STAGE, sigma=0.05, steps=10**9),)))
+            epsilon("dp-accounting", Run(stages=(changed(STAGE, sigma=0.05, steps=10**9),)))
     assert epsilon("dp-accounting", TEXTBOOK) == pytest.approx(0.947, abs=1e-3)
 
 
@@ -105,7 +107,7 @@ def test_dp_accounting_agrees_on_a_stage_that_only_events_give(stage):
     run = Run(stages=(stage,))
     ours = METHODS["pld"].epsilon(run, 1e-5, 5e-4)
     assert ours.lower <= epsilon("dp-accounting", run) <= ours.upper * 1.002
-    with pytest.raises(InputError, match="no PLD for this kind"):
+    with pytest.raises(InputError, match=r"no PLD for this kind|only for one added"):
         epsilon("dp-accounting", replace(run, adjacency="replace"))
 
 

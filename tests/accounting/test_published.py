@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dpcalc.accounting import gdp_clt
+from dpcalc.accounting.classical import gdp_clt
 from dpcalc.accounting.methods import METHODS
 from dpcalc.accounting.renyi import one_step, queries
 from dpcalc.accounting.renyi.curve import curve
-from dpcalc.runs.stages import DpSgd, Run
+from dpcalc.runs.run import Run
+from tests.builders import dp_sgd
 
 ROWS = json.loads((Path(__file__).parents[1] / "data" / "published.json").read_text())
 
@@ -26,7 +27,7 @@ def rows(*methods):
 
 
 def run_of(row):
-    return Run(stages=(DpSgd(q=row["q"], sigma=row["sigma"], steps=math.floor(row["steps"]), passes=1),))
+    return Run(stages=(dp_sgd(q=row["q"], sigma=row["sigma"], steps=math.floor(row["steps"]), passes=1),))
 
 
 def epsilon(method, row):
@@ -68,7 +69,7 @@ def test_the_central_limit(row):
 @rows("gdp-clt-uniform")
 def test_the_central_limit_for_batches_of_fixed_size(row):
     # The source measures noise against the sensitivity to a replacement, which is twice the clip norm.
-    stage = DpSgd(q=row["q"], sigma=2 * row["sigma"], steps=round(row["steps"]), sampling="fixed", passes=1)
+    stage = dp_sgd(q=row["q"], sigma=2 * row["sigma"], steps=round(row["steps"]), sampling="fixed", passes=1)
     ours = METHODS["gdp-clt"].epsilon(Run(stages=(stage,), adjacency="replace"), row["delta"], 5e-4)
     assert ours.upper == pytest.approx(row["recomputed"], rel=2e-4)
 

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dpcalc.accounting import rdp
-from dpcalc.accounting.renyi import curve
-from dpcalc.runs.stages import DpSgd, EpsilonDelta, Gaussian, Laplace, Run, Zcdp
+from dpcalc.accounting.renyi import curve, rdp
+from dpcalc.runs.releases import EpsilonDelta, Gaussian, Laplace, Zcdp
+from dpcalc.runs.run import Run
+from tests.builders import changed, dp_sgd
 
-MNIST = DpSgd(q=256 / 60000, sigma=1.1, steps=14063, passes=60)
+MNIST = dp_sgd(q=256 / 60000, sigma=1.1, steps=14063, passes=60)
 
 
 def epsilon(*stages, delta=1e-5, **setting):
@@ -27,8 +28,8 @@ def test_a_mixed_run_agrees_with_dp_accounting_at_its_best_whole_order():
     accountant.compose(peer.ZCDpEvent(0.01), 4)
     theirs = accountant.get_epsilon(1e-5)
     ours = epsilon(
-        DpSgd(q=0.01, sigma=2, steps=3000, passes=30, repeat=2),
-        DpSgd(q=0.02, sigma=3, steps=500, passes=10),
+        dp_sgd(q=0.01, sigma=2, steps=3000, passes=30, repeat=2),
+        dp_sgd(q=0.02, sigma=3, steps=500, passes=10),
         Gaussian(sigma=7, repeat=2),
         Laplace(scale=10, repeat=3),
         Zcdp(rho=0.01, repeat=4),
@@ -47,26 +48,27 @@ def test_a_mixed_run_agrees_with_dp_accounting_at_its_best_whole_order():
     ],
 )
 def test_other_samplers_are_above_the_tight_epsilon(sampling, adjacency, truth, most):
-    assert truth < epsilon(replace(MNIST, sampling=sampling), adjacency=adjacency) < most
+    assert truth < epsilon(changed(MNIST, sampling=sampling), adjacency=adjacency) < most
 
 
 def test_a_group_is_above_the_mixture_bound():
     # The mixture's figure is from TensorFlow Privacy's compute_dp_sgd_privacy_test.py.
-    stage = DpSgd(q=0.0064, sigma=1, steps=782, passes=5)
+    stage = dp_sgd(q=0.0064, sigma=1, steps=782, passes=5)
     assert 2.5321 < epsilon(stage, delta=1e-6, group_size=2) < 4.5
 
 
 @pytest.mark.parametrize("group_size", [2, 12, 13, 1000])
 def test_the_chain_of_neighbours_is_exact_for_a_gaussian(group_size):
-    nearly_all = DpSgd(q=1 - 1e-12, sigma=2 * group_size, steps=4, passes=4)
+    nearly_all = dp_sgd(q=1 - 1e-12, sigma=2 * group_size, steps=4, passes=4)
     exact = epsilon(Gaussian(sigma=1))
-    assert epsilon(replace(nearly_all, q=1), group_size=group_size) == pytest.approx(exact)
+    assert epsilon(changed(nearly_all, q=1), group_size=group_size) == pytest.approx(exact)
     assert exact * (1 - 1e-9) <= epsilon(nearly_all, group_size=group_size) <= exact * 1.001
 
 
-def test_a_group_leaves_releases_as_they_are_stated():
+def test_a_group_leaves_alone_the_releases_that_cover_it():
     releases = Gaussian(sigma=3), Laplace(scale=5), Zcdp(rho=0.1), EpsilonDelta(epsilon=0.1, delta=1e-7)
-    assert epsilon(*releases, group_size=8, adjacency="replace") == epsilon(*releases)
+    covering = [replace(release, covers_unit=True) for release in releases]
+    assert epsilon(*covering, group_size=8, adjacency="replace") == epsilon(*releases)
 
 
 def test_stated_deltas_come_out_of_the_budget():
@@ -89,7 +91,7 @@ def test_one_pure_release_is_between_its_exact_epsilon_and_its_stated_one():
 def test_a_long_schedule_loses_nothing_to_the_pilot(sigmas, monkeypatch):
     rng = np.random.default_rng(0)
     stages = [
-        DpSgd(q=rng.uniform(1e-3, 1e-2), sigma=rng.uniform(*sigmas), steps=20, passes=1) for _ in range(400)
+        dp_sgd(q=rng.uniform(1e-3, 1e-2), sigma=rng.uniform(*sigmas), steps=20, passes=1) for _ in range(400)
     ]
     with_pilot = epsilon(*stages)
     monkeypatch.setattr(curve, "_PILOT_STEPS", 400)

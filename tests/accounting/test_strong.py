@@ -3,8 +3,9 @@
 import mpmath as mp
 import pytest
 
-from dpcalc.accounting import strong, strong_optimal
-from dpcalc.runs.stages import DpSgd, Run
+from dpcalc.accounting.classical import strong, strong_optimal
+from dpcalc.runs.run import Run
+from tests.builders import dp_sgd
 
 RUNS = [
     (0.01, 4, 2000, 1e-5),
@@ -23,7 +24,7 @@ def _precision():
 
 
 def run_of(q, sigma, steps):
-    return Run(stages=(DpSgd(q=q, sigma=sigma, steps=steps, passes=1),))
+    return Run(stages=(dp_sgd(q=q, sigma=sigma, steps=steps, passes=1),))
 
 
 def step_epsilon(q, sigma, steps, delta):

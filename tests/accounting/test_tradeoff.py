@@ -4,12 +4,14 @@ import random
 import pytest
 from scipy.stats import norm
 
-from dpcalc.accounting import gaussian, tight, tradeoff
-from dpcalc.runs.stages import DpSgd, EpsilonDelta, Run
+from dpcalc.accounting import bounds, gaussian, tradeoff
+from dpcalc.runs.releases import EpsilonDelta
+from dpcalc.runs.run import Run
+from tests.builders import dp_sgd
 
 
 def run_of(q, sigma, steps):
-    return Run(stages=(DpSgd(q=q, sigma=sigma, steps=steps, passes=1),))
+    return Run(stages=(dp_sgd(q=q, sigma=sigma, steps=steps, passes=1),))
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -20,7 +22,7 @@ def test_mu_is_above_the_whole_curve_and_touches_it(seed):
     mu = tradeoff.mu(run, floor, 5e-4)
     needed = [0.0]
     for delta in (floor, 1e-7, 1e-3, 0.1, 0.9):
-        if epsilon := tight.epsilon(run, delta, 5e-4).lower:
+        if epsilon := bounds.epsilon(run, delta, 5e-4).lower:
             needed.append(gaussian.mu(epsilon, delta).lower)
     assert max(needed) <= mu <= max(needed) * (1.001 if mu < 9 else 1.25)
 
@@ -41,7 +43,7 @@ def test_randomised_response():
     curve, lie = tradeoff.curve(run, 1e-10, 5e-4), 1 / (1 + math.e)
     assert -2 * norm.ppf(lie) <= curve.mu <= -2 * norm.ppf(lie) * 1.001
     assert curve.tpr([0.1, 0.5]) == pytest.approx([0.1 * math.e, 1 - 0.5 / math.e], rel=1e-3)
-    assert tight.advantage(run, 5e-4) == pytest.approx(1 - 2 * lie, rel=5e-4)
+    assert bounds.advantage(run, 5e-4) == pytest.approx(1 - 2 * lie, rel=5e-4)
 
 
 def test_a_stated_delta_above_the_floor_has_no_mu():

@@ -97,7 +97,7 @@ def test_more_levels_than_the_limit_are_joined_upwards(monkeypatch, q_growth):
         ({"sigma": math.nan, "q": 0.01}, "finite"),
         ({"sigma": 4, "q": 0.01, "steps": -1}, "`steps` must be from 1"),
         ({"sigma": 4, "q": 0.01, "steps": 10**9}, "the limit is"),
-        ({"sigma": 4, "dataset_size": 100, "batch_size": 10}, "needs `sampling`"),
+        ({"sigma": 4, "dataset_size": 100, "batch_size": 10}, "Give `sampling`"),
         ({"sigma": 4, "q": 0.01, "sampling": "shuffle"}, "charged by the epoch"),
         ({"sigma": 4, "q": 0.01, "sampling": "fixed"}, "no usual adjacency in common"),
         ({"sigma": 4, "q": 0.01, "epochs": 1}, "does not describe a step"),

@@ -108,7 +108,7 @@ def usual(tmp_path_factory):
 
 
 def test_every_accounting_function_is_asked():
-    functions = {name for name in dpcalc.__all__ if not name.endswith("Error")}
+    functions = {name for name in dpcalc.__all__ if name.islower() or name == "Accountant"}
     assert functions - QUESTIONS.keys() == {"calibrate"}
 
 

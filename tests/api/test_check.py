@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dpcalc
-from dpcalc.accounting import tight
+from dpcalc.accounting import bounds
 
 ABADI = {"name": "train", "sampling": "poisson", "q": 0.01, "sigma": 4, "epochs": 100}
 FEDERATION = {"name": "train", "mechanism": "federated", "client_sizes": [500, 5000, 50_000], "rounds": 20}
@@ -128,9 +128,9 @@ def test_assert_budget_fails_as_an_assertion_that_names_the_fix():
 
 
 def test_the_work_grows_linearly_with_the_stages(monkeypatch):
-    accounted, epsilon = [], tight.epsilon
+    accounted, epsilon = [], bounds.epsilon
     monkeypatch.setattr(
-        tight, "epsilon", lambda run, *rest: accounted.extend(run.stages) or epsilon(run, *rest)
+        bounds, "epsilon", lambda run, *rest: accounted.extend(run.stages) or epsilon(run, *rest)
     )
     result = dpcalc.check(plan(*(gaussian(100 + index) for index in range(1000)), epsilon=0.1))
     assert (result.passed, len(result.rows), len(accounted)) == (False, 1000, 2000)
@@ -222,8 +222,8 @@ def test_the_statement_of_a_federation_holds_for_its_worst_client():
 
 def test_the_rows_of_a_long_schedule_share_bounds_and_the_total_does_not(monkeypatch):
     stages = [{"sampling": "poisson", "q": 0.01, "sigma": 2 + i / 10_000, "steps": 1} for i in range(1001)]
-    runs, account = [], tight.epsilon
-    monkeypatch.setattr(tight, "epsilon", lambda run, *rest: runs.append(run) or account(run, *rest))
+    runs, account = [], bounds.epsilon
+    monkeypatch.setattr(bounds, "epsilon", lambda run, *rest: runs.append(run) or account(run, *rest))
     result = dpcalc.check(plan(*stages, epsilon=3))
     monkeypatch.undo()
     assert len(runs) < 30

@@ -3,9 +3,9 @@ import math
 import pytest
 
 import dpcalc
-from dpcalc.accounting import tight
+from dpcalc.accounting import bounds
 from dpcalc.accounting.methods import METHODS
-from dpcalc.runs.describe import describe
+from tests.builders import run_from
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -43,7 +43,7 @@ def test_the_allowed_run_is_inside_the_target_and_a_longer_one_is_not(setting):
     for row in dpcalc.compare(**setting, epsilon=2).rows:
 
         def spent(row=row, **length):
-            return METHODS[row.method].epsilon(describe(setting | length).run, 1e-5, 5e-4).upper
+            return METHODS[row.method].epsilon(run_from(setting | length), 1e-5, 5e-4).upper
 
         assert spent(steps=row.steps) == spent(epochs=row.epochs) == row.epsilon <= 2
         assert spent(steps=math.ceil(row.steps * 1.002)) > 2
@@ -105,7 +105,7 @@ def test_extreme_runs_have_a_figure_too(options, tmp_path):
     ],
 )
 def test_bad_input_is_refused_before_any_work(options, message, monkeypatch):
-    monkeypatch.delattr(tight, "epsilon")
+    monkeypatch.delattr(bounds, "epsilon")
     with pytest.raises(dpcalc.InputError, match=message):
         dpcalc.compare(**RUN, **options)
 

@@ -53,7 +53,7 @@ def their_rdp(event, relation):
         (Times(Poisson(0.0064, Gaussian(1)), 782), {"delta": 1e-6, "group_size": 2}, 2.5320995348371373),
         (SAMPLED_LAPLACE, {"delta": 1e-14}, 3 * math.log1p(0.2 * math.expm1(2))),
         (MIXTURES, {"delta": 1e-6}, 17.193118548275507),
-        (TRUNCATED, {"delta": 1e-6}, 17.904330113992568),
+        (TRUNCATED, {"delta": 1e-6, "adjacency": "zero-out"}, 17.904330113992568),
     ],
 )
 def test_published_figures(event, options, figure):
@@ -262,7 +262,7 @@ def newer(name, **fields):
 )
 def test_newer_events_are_stated_guarantees(event, stage, adjacency):
     mechanism = "zcdp" if "rho" in stage else "epsilon-delta"
-    stated = dpcalc.epsilon([{"mechanism": mechanism, "repeat": 20, **stage}])
+    stated = dpcalc.epsilon([{"mechanism": mechanism, "repeat": 20, **stage}], adjacency=adjacency)
     spent = dpcalc.epsilon(Times(event, 20), adjacency=adjacency)
     assert (spent.epsilon, spent.epsilon_lower) == (pytest.approx(stated.epsilon), None)
 

@@ -5,7 +5,7 @@ import mpmath
 import pytest
 
 import dpcalc
-from dpcalc.accounting import tight
+from dpcalc.accounting import bounds
 
 RECORD = {"client_sizes": [500, 5000, 50_000], "batch_size": 64, "rounds": 20}
 CLIENT = {"level": "client", "client_sizes": [500, 5000, 50_000], "rounds": 20}
@@ -28,8 +28,8 @@ def google_epsilon(q, sigma, steps):
 
 @pytest.fixture
 def evaluations(monkeypatch):
-    runs, account = [], tight.epsilon
-    monkeypatch.setattr(tight, "epsilon", lambda run, *a, **k: runs.append(run) or account(run, *a, **k))
+    runs, account = [], bounds.epsilon
+    monkeypatch.setattr(bounds, "epsilon", lambda run, *a, **k: runs.append(run) or account(run, *a, **k))
     return runs
 
 
@@ -110,7 +110,7 @@ def test_a_share_that_leaves_next_to_no_noise_still_gets_a_bound():
 
 def test_equal_clients_are_accounted_once(evaluations):
     result = dpcalc.federated(**RECORD | {"client_sizes": [500, 900] * 500}, sigma=1.1)
-    assert (len(result.rows), len(evaluations)) == (1000, 2)
+    assert (len(result.rows), len(evaluations)) == (1000, 2 + 1)  # One more says what shuffling would give.
 
 
 def test_each_solved_sigma_is_the_least_and_warm_starts_save_evaluations(evaluations):
@@ -126,7 +126,8 @@ def test_each_solved_sigma_is_the_least_and_warm_starts_save_evaluations(evaluat
 
 
 @pytest.mark.parametrize(
-    "options", [RECORD | {"sampling": "shuffle"}, CLIENT, CLIENT | POISSON | {"fraction": 0.2}]
+    "options",
+    [RECORD | {"sampling": "shuffle", "local_epochs": 1}, CLIENT, CLIENT | POISSON | {"fraction": 0.2}],
 )
 def test_solved_sigmas_pass_the_gate_when_fed_back(options):
     sigma = dpcalc.federated(**options, epsilon=2).sigma
@@ -146,14 +147,18 @@ def test_a_target_out_of_reach():
 
 
 def test_the_gate_tightens_before_it_fails_and_guesses_nothing():
-    options = RECORD | {"sigma": 1.1, "sampling": "poisson"}
+    options = RECORD | {"sigma": 1.1, "sampling": "poisson", "local_epochs": 1}
     true = dpcalc.epsilon(q=0.128, sigma=1.1, steps=160, tolerance=1e-6)
     assert dpcalc.federated(**options).epsilon > true.epsilon * (1 + 3e-5)
     assert dpcalc.federated(**options, max_epsilon=true.epsilon * (1 + 3e-5)).passed is True
     assert dpcalc.federated(**options, max_epsilon=true.epsilon_lower * (1 - 1e-6)).passed is False
     assert dpcalc.federated(**options | {"sigma": [9, 9, 0]}, max_epsilon=1e6).passed is False
-    with pytest.raises(dpcalc.InputError, match="needs `sampling`"):
+    with pytest.raises(dpcalc.InputError, match="Give `sampling`"):
         dpcalc.federated(**RECORD, sigma=1.1, max_epsilon=10)
+    with pytest.raises(dpcalc.InputError, match="Give `local_epochs`"):
+        dpcalc.federated(**RECORD, sigma=1.1, sampling="poisson", max_epsilon=10)
+    with pytest.raises(dpcalc.InputError, match="FedAvg weights clients by size"):
+        dpcalc.federated(level="client", clients=10, rounds=5, sigma=9, max_epsilon=10)
     with pytest.raises(dpcalc.InputError, match="cross-check"):
         dpcalc.federated(**options, max_epsilon=10, method="dp-accounting")
 

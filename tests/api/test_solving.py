@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import norm
 
 import dpcalc
-from dpcalc.accounting import tight
+from dpcalc.accounting import bounds
 
 ROWS = json.loads((Path(__file__).parents[1] / "data" / "epsilon.json").read_text())["rows"]
 EXACT_ROWS = [row for row in ROWS if row["by"] in ("laplace", "closed form") and row["at_least"] > 0]
@@ -186,15 +186,15 @@ def test_bad_input(unknown, options, message):
 
 @pytest.mark.parametrize(("q", "steps"), [(0.01, 10_000), (1e-4, 10**8)])
 def test_an_epsilon_of_zero_is_solved_without_bounding_a_tiny_one(q, steps, monkeypatch):
-    epsilons, account = [], tight.epsilon
+    epsilons, account = [], bounds.epsilon
 
     def watched(run, *args, **options):
         found = account(run, *args, **options)
-        if run.stages[0].sampling == "poisson":
+        if run.stages[0].sampler.name == "poisson":
             epsilons.append(found.upper)
         return found
 
-    monkeypatch.setattr(tight, "epsilon", watched)
+    monkeypatch.setattr(bounds, "epsilon", watched)
     solved = dpcalc.sigma(q=q, steps=steps, epsilon=0, delta=1e-5)
     # With so much noise, the run is a Gaussian whose advantage is q sqrt(steps / 2 pi) / sigma.
     least = q * math.sqrt(steps / 2 / math.pi) / 1e-5

@@ -113,7 +113,7 @@ def test_the_gate_goes_by_the_upper_bound_under_shuffling():
 @pytest.mark.parametrize(
     ("function", "options", "message"),
     [
-        ("epsilon", MNIST | {"max_epsilon": 3}, "needs `sampling`"),
+        ("epsilon", MNIST | {"max_epsilon": 3}, "Give `sampling`"),
         ("epsilon", ABADI | {"max_epsilon": 3, "method": "dp-accounting"}, "cannot decide"),
         ("epsilon", ABADI | {"max_epsilon": math.nan}, "`max_epsilon` must be a finite"),
         ("epsilon", ABADI | {"max_epsilion": 3}, "Did you mean `max_epsilon`"),

@@ -108,7 +108,7 @@ def test_stated_deltas_that_use_up_delta_are_named():
 
 def test_a_gate_needs_each_sampler():
     stages = [PCA, {"dataset_size": 1000, "batch_size": 10, "sigma": 4, "epochs": 1}]
-    with pytest.raises(InputError, match="needs `sampling`"):
+    with pytest.raises(InputError, match="Give `sampling`"):
         dpcalc.epsilon(stages=stages, max_epsilon=1)
     assert [dpcalc.epsilon(stages=[PCA, TRAINING], max_epsilon=x).passed for x in (1, 1.2)] == [False, True]
 
@@ -152,7 +152,7 @@ def test_solving_says_when_the_others_spend_the_budget(solve, unknown):
 def test_solving_needs_exactly_one_unknown():
     with pytest.raises(InputError, match="No stage leaves it out"):
         dpcalc.sigma(stages=[PCA, COUNTS], epsilon=3)
-    with pytest.raises(InputError, match="Stage 1 and stage 3 both leave it out"):
+    with pytest.raises(InputError, match="Stage 1 and Stage 3 both leave it out"):
         dpcalc.epochs(stages=[{"q": 0.1, "sigma": 1}, PCA, {"q": 0.1, "sigma": 2}], epsilon=3)
 
 

@@ -3,20 +3,23 @@ from dataclasses import fields
 import pytest
 
 import dpcalc
-from dpcalc.api.calibrate import CalibrateOptions
 from dpcalc.calibration import settings
-from dpcalc.cli.app import load
+from dpcalc.options.calibration import CalibrateOptions
+from dpcalc.options.data import DataOptions
+from dpcalc.options.option import options_of
 from dpcalc.training import architectures
+from dpcalc.training.data.settings import DataSettings
 
 
-def test_keywords_settings_and_flags_agree():
-    flags = {option.name: option for option in load("calibrate").options}
-    assert set(flags) == {"data", *CalibrateOptions.__annotations__}
+def test_every_option_has_its_setting():
     kept = {field.name for field in (*fields(settings.Settings), *fields(settings.FederationSettings))}
-    assert kept ^ set(settings.SweepOptions.__annotations__) == {"federation", "federated"}
-    assert flags["mechanism"].choices == settings.MECHANISMS
-    assert flags["select"].choices == settings.RULES
-    assert flags["model"].choices == architectures.NAMES
+    of_sweep = options_of(CalibrateOptions).keys() - options_of(DataOptions)
+    assert kept ^ of_sweep == {
+        "federation",
+        "federated",
+    }
+    assert {field.name for field in fields(DataSettings)} ^ options_of(DataOptions).keys() == {"group_option"}
+    assert options_of(CalibrateOptions)["model"].kind.choices == architectures.NAMES
 
 
 @pytest.mark.parametrize(

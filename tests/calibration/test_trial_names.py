@@ -14,6 +14,6 @@ SAVED = json.loads(Path(__file__).with_name("trial-names.json").read_text())
 def test_the_trials_have_the_names_of_release_0_1(case, tmp_path, monkeypatch):
     # A model's digest has the last bits of a gradient, which differ between processors.
     monkeypatch.setattr("dpcalc.training.task.fingerprint", lambda *_: "model")
-    monkeypatch.setattr("dpcalc.calibrating.study_files", lambda _: {})
+    monkeypatch.setattr("dpcalc.api.calibrate.study_files", lambda _: {})
     dpcalc.calibrate(model="logistic", limit=400, jobs=1, device="cpu", out=tmp_path, **case["options"])
     assert sorted(path.stem for path in (tmp_path / "trials").iterdir()) == case["names"]

@@ -13,8 +13,6 @@ import pytest
 
 import dpcalc
 from dpcalc.cli.app import command_names, load
-from dpcalc.cli.options import run_options
-from dpcalc.runs.options import RUN_OPTIONS
 
 ABADI = "--q 0.01 --sigma 4 --epochs 100"
 ONE_RUN_COMMANDS = ["epsilon", "delta", "sigma", "epochs", "batch-size"]
@@ -131,10 +129,6 @@ def test_help(run, name):
 def test_version_and_no_arguments(run):
     assert run("--version") == (0, f"dpcalc {dpcalc.__version__}\n", "")
     assert run("") == run("--help")
-
-
-def test_every_run_option_has_a_flag():
-    assert {name for option in run_options() for name in (option.name, *option.aliases)} == RUN_OPTIONS
 
 
 @pytest.mark.parametrize(("typed", "offer"), [("batch", "batch-size"), ("epsilon --sampling sh", "shuffle")])

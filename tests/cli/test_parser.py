@@ -1,19 +1,23 @@
 """What a command receives for each kind of option."""
 
+from typing import Annotated, TypedDict
+
 import pytest
 
-from dpcalc.cli.command import Option, command
+from dpcalc.cli.command import command
 from dpcalc.cli.parser import parse_command
+from dpcalc.options.kinds import PATH, SWITCH, TEXT
+from dpcalc.options.option import Alias, Option
 
 
-@command(
-    Option(name="plan", kind="argument", help="The plan."),
-    Option(name="write_plan", kind="path", help="Goes under [tool.dpcalc]."),
-    Option(name="peers", kind="switch", help="Add the cross-checks."),
-    Option(name="q", aliases=["sample_rate"], help="The rate."),
-    examples=["dpcalc demo"],
-    formats=["markdown", "json"],
-)
+class Flags(TypedDict):
+    write_plan: Annotated[str, Option(PATH, "Goes under [tool.dpcalc].")]
+    peers: Annotated[bool, Option(SWITCH, "Add the cross-checks.")]
+    q: Annotated[str, Option(TEXT, "The rate.")]
+    sample_rate: Annotated[str, Alias("q")]
+
+
+@command(Flags, plan="The plan.", examples=["dpcalc demo"], formats=["markdown", "json"], rank=1)
 def demo(output, **options):
     """A command."""
 

@@ -5,12 +5,13 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 
 from dpcalc.cli.app import command_names, load
-from dpcalc.cli.command import Command, Option, flag
+from dpcalc.cli.command import Command, flag, with_flags
 
 from .pages import DOCS, REFRESH
+
+Row = tuple[str, str]
 
 PAGE = DOCS / "commands.md"
 
@@ -30,8 +31,8 @@ complete them. [Choosing the options](choosing.md) covers how to write numbers, 
 def reference() -> str:
     commands = {name: load(name) for name in command_names()}
     commands = dict(sorted(commands.items(), key=lambda item: item[1].rank))
-    counts = Counter(_plain(option) for command in commands.values() for option in command.options)
-    shared = [option for option, count in counts.items() if count >= _SHARED_FROM]
+    counts = Counter(row for command in commands.values() for row in _rows(command))
+    shared = [row for row, count in counts.items() if count >= _SHARED_FROM]
     summaries = [(f"[`{name}`](#{name})", _about(command)[0]) for name, command in commands.items()]
     parts = [_INTRODUCTION, _table(("Command", "Answers"), summaries), "## Shared options", _options(shared)]
     for name, command in commands.items():
@@ -39,49 +40,39 @@ def reference() -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _section(name: str, command: Command, shared: Collection[Option]) -> list[str]:
+def _section(name: str, command: Command, shared: Collection[Row]) -> list[str]:
     parts = [f"## {name}", *_about(command), "\n".join(["```sh", *command.examples, "```"])]
-    if common := [f"`{flag(option.name)}`" for option in command.options if _plain(option) in shared]:
+    rows = _rows(command)
+    if common := [f"`{row[0].split()[0].strip('`')}`" for row in rows if row in shared]:
         parts.append(_wrapped(f"[Shared options](#shared-options): {', '.join(common)}."))
-    own = [option for option in command.options if _plain(option) not in shared]
-    panels = dict.fromkeys(option.panel for option in own)
-    if len(panels) > 3:
-        for panel in panels:
-            parts += [f"### {panel or 'Other'}", _options(option for option in own if option.panel == panel)]
+    own = {row: heading for row, heading in rows.items() if row not in shared}
+    headings = dict.fromkeys(own.values())
+    if len(headings) > 3:
+        for heading in headings:
+            parts += [f"### {heading or 'Other'}", _options(row for row in own if own[row] == heading)]
     elif own:
         parts.append(_options(own))
-    if command.formats:
-        default, *others = (f"`{format}`" for format in command.formats)
-        short = " (or `--json`)" if "json" in command.formats else ""
-        formats = ", ".join([f"{default} (the default)", *others]).replace("`json`", f"`json`{short}")
-        parts.append(f"`--format`: {formats}.")
-    return parts
+    default, *others = (f"`{format}`" for format in command.formats)
+    formats = ", ".join([f"{default} (the default)", *others]).replace("`json`", "`json` (or `--json`)")
+    return [*parts, f"`--format`: {formats}."]
 
 
-def _plain(option: Option) -> Option:
-    """The option, whichever heading it stands under."""
-    return replace(option, panel=None, choices=tuple(option.choices), aliases=tuple(option.aliases))
+def _rows(command: Command) -> dict[Row, str | None]:
+    """The usage and the meaning of each option, and the heading that it stands under."""
+    rows: dict[Row, str | None] = {("`PLAN`", _markdown(command.plan)): None} if command.plan else {}
+    for name, option in command.options.items():
+        usage = f"{flag(name)} {option.kind.metavar}".strip()
+        aliases = "".join(f" Also `{flag(alias)}`." for alias in option.aliases)
+        rows[f"`{usage}`", _markdown(with_flags(str(option), command.options)) + aliases] = option.heading
+    return rows
 
 
 def _about(command: Command) -> list[str]:
     return [_markdown(paragraph) for paragraph in inspect.getdoc(command.function).split("\n\n")]
 
 
-def _options(options: Iterable[Option]) -> str:
-    return _table(("Option", "Meaning"), [(_usage(option), _meaning(option)) for option in options])
-
-
-def _usage(option: Option) -> str:
-    if option.kind == "argument":
-        return f"`{option.name.upper()}`"
-    if option.kind == "switch":
-        return f"`{flag(option.name)}`"
-    value = "PATH" if option.kind == "path" and option.metavar == "NUMBER" else option.metavar
-    return f"`{flag(option.name)} {value}`"
-
-
-def _meaning(option: Option) -> str:
-    return _markdown(option.help) + "".join(f" Also `{flag(alias)}`." for alias in option.aliases)
+def _options(rows: Iterable[Row]) -> str:
+    return _table(("Option", "Meaning"), rows)
 
 
 def _markdown(help: str) -> str:

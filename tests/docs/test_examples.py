@@ -49,11 +49,11 @@ def test_commands_that_are_not_run_have_real_flags_and_choices(words):
     assert words[0] in command_names()
     command = load(words[0])
     call = parse_command(words[0], command, words[1:])
-    for option in command.options:
-        if call and option.choices and option.name in call.options:
+    for name, option in command.options.items():
+        if call and option.kind.choices and name in call.options:
             # A value with a colon, such as a model's factory, is the user's own.
-            named = {value for value in call.options[option.name].split(",") if ":" not in value}
-            assert named <= set(option.choices)
+            named = {value for value in call.options[name].split(",") if ":" not in value}
+            assert named <= set(option.kind.choices)
 
 
 @pytest.mark.parametrize(

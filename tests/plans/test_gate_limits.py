@@ -51,7 +51,11 @@ def test_faint_noise_is_over_budget_and_shown_as_it_is(stage):
     for name, content in SAVED.items():
         Path(name).write_text(json.dumps(content))
     result = dpcalc.check(plan(stage))
-    assert (result.passed, result.epsilon, result.epsilon_lower) == (False, math.inf, None)
+    assert not result.passed
+    if result.rows[0].q in (None, 1):  # One Gaussian of mu 100 or more has a closed form.
+        assert 100**2 / 2 < result.epsilon < math.inf
+    else:
+        assert (result.epsilon, result.epsilon_lower) == (math.inf, None)
     assert result.rows[0].sigma == 0.01
     assert not dpcalc.statement(plan(stage)).passed
 
@@ -72,7 +76,7 @@ def test_a_delta_that_guarantees_nothing_is_refused(records, delta, accepted):
         {"sampling": "poisson", "dataset_size": records, "batch_size": 5, "steps": 1, "sigma": 4}, delta
     )
     if accepted:
-        assert read_plan(tables).delta == delta
+        assert read_plan(tables).budget.meter.delta == delta
     else:
         with pytest.raises(dpcalc.InputError, match="`delta`"):
             read_plan(tables)
@@ -107,4 +111,4 @@ def test_other_tools_keep_their_tables():
         '[build-system]\nrequires = ["x"]\n[[tool.deploy.stages]]\nname = "a"\n[tool.poetry.requires]\na = 1'
     )
     Path("pyproject.toml").write_text(PYPROJECT + others)
-    assert len(read_plan().stages) == 1
+    assert len(read_plan().run.stages) == 1

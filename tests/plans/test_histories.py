@@ -16,7 +16,7 @@ import pytest
 
 import dpcalc
 from dpcalc.errors import InputError
-from dpcalc.plans import opacus
+from dpcalc.plans.saved import opacus
 
 SAMPLES = Path(__file__).with_name("samples")
 
@@ -59,11 +59,11 @@ def test_a_shuffled_history_is_never_under_what_a_record_can_meet():
                 epochs[-1].append(sigma)
         for stated in (None, len(epochs)):
             try:
-                stages = opacus.stages({"history": history}, "shuffle", stated)
+                stages = opacus.history({"history": history}, "shuffle", stated).entries
             except InputError:
                 continue
             accepted += stated is not None
-            charged = sum(each.stage.passes / each.stage.sigma**2 for each in stages)
+            charged = sum(each.passes / each.sigma**2 for each in stages)
             assert charged >= sum(min(epoch) ** -2 for epoch in epochs) - 1e-9
     assert accepted > 200
 
@@ -104,8 +104,8 @@ def test_without_torch_the_advice_covers_pre_commit(monkeypatch):
         ({"history": [[1, 0.1, 5]], "mechanism": "mine"}, "poisson", "may mean something else"),
         ({"history": [[1, 0.1, 5]] * 10_001}, "poisson", "10,000 stages"),
         ({"history": [[1, 0.4, 5]]}, "shuffle", "no whole number of steps"),
-        ({"history": [[1, 0.1, 5]]}, "fixed", "cannot be accounted"),
-        ({"history": [[1, 0.1, 5]]}, "truncated", "cannot be accounted"),
+        ({"history": [[1, 0.1, 5]]}, "fixed", "must be poisson or shuffle"),
+        ({"history": [[1, 0.1, 5]]}, "truncated", "must be poisson or shuffle"),
     ],
 )
 def test_a_history_that_proves_nothing_is_refused(state, sampling, cause):
@@ -138,7 +138,8 @@ def test_only_a_checkpoint_imports_torch():
     ("method", "adjacency", "flowers_bound", "stages"),
     [
         ("poisson", "add-remove", 0.43884, [(0.05, "poisson"), (0.1, "poisson")]),
-        ("no-amplification", "add-remove", 6.69898, [(1, "poisson"), (1, "poisson")]),
+        # Flower's own figure is for a client who is zeroed out. One who is added pushes another out.
+        ("no-amplification", "add-remove", math.inf, [(1, "fixed"), (1, "fixed")]),
         # Flower's own figure takes the multiplier as relative to twice the clip norm.
         ("without-replacement", "replace", math.inf, [(0.05, "fixed"), (0.1, "fixed")]),
     ],
@@ -178,6 +179,8 @@ def test_an_accountants_state_keeps_its_unit_of_privacy():
     assert check({"group_size": 2}, accountant=path).epsilon == accountant.epsilon(1e-5)
     with pytest.raises(InputError, match="recorded with `group_size` 2"):
         check(accountant=path)
-    # Its release was sized for adding one record, which says nothing of replacing one.
+    # A release that covers the unit says nothing of another unit.
+    accountant = dpcalc.Accountant()
+    accountant.record(mechanism="gaussian", sigma=4, covers_unit=True)
     with pytest.raises(InputError, match="recorded with `adjacency` add-remove"):
-        check({"adjacency": "replace"}, accountant=SAMPLES / "accountant.json")
+        check({"adjacency": "replace"}, accountant=saved(accountant.state_dict()))

@@ -9,10 +9,10 @@ import pytest
 
 import dpcalc
 from dpcalc.errors import InputError
+from dpcalc.options.option import main_names
 from dpcalc.plans import keys
 from dpcalc.plans.reading import read_plan
 from dpcalc.plans.schema import schema, schema_text
-from dpcalc.runs.federation_options import FEDERATION_OPTIONS
 
 SAMPLES = Path(__file__).with_name("samples")
 ROOT = Path(__file__).parents[2]
@@ -107,9 +107,9 @@ def test_a_bad_plan_is_refused_with_its_file_and_the_cause(text, cause):
 
 
 def test_the_default_adjacency_sees_the_samplers_of_federated_stages():
-    assert read(BUDGET + OF_CLIENTS).adjacency == "zero-out"
-    assert read(BUDGET + STAGE + OF_RECORDS.replace("poisson", "shuffle")).adjacency == "zero-out"
-    assert read(BUDGET + RELEASE + OF_RECORDS.replace("poisson", "fixed")).adjacency == "replace"
+    assert read(BUDGET + OF_CLIENTS).run.adjacency == "zero-out"
+    assert read(BUDGET + STAGE + OF_RECORDS.replace("poisson", "shuffle")).run.adjacency == "zero-out"
+    assert read(BUDGET + RELEASE + OF_RECORDS.replace("poisson", "fixed")).run.adjacency == "replace"
 
 
 def test_the_plan_is_found_in_either_place_but_not_in_both():
@@ -123,7 +123,7 @@ def test_the_plan_is_found_in_either_place_but_not_in_both():
     with pytest.raises(InputError, match="two plans"):
         read_plan()
     Path("privacy.toml").unlink()
-    assert read_plan().runs() == read_plan("pyproject.toml").runs() == own.runs()
+    assert read_plan().run == read_plan("pyproject.toml").run == own.run
 
 
 @pytest.mark.parametrize("prefix", ["", "tool.", "dpcalc.", "tool.dp-calc.", "tools.dpcalc."])
@@ -138,19 +138,13 @@ def test_paths_start_at_the_plan():
     Path("a.json").write_text('{"sigma": 9}')
     Path("job/a.json").write_text('{"sigma": 2}')
     Path("job/plan.toml").write_text(BUDGET + STAGE.replace("= 4", '= { file = "a.json", key = "sigma" }'))
-    assert read_plan("job/plan.toml").runs()[0].stages[0].sigma == 2
-
-
-def test_a_federated_stage_has_every_option_of_a_federation():
-    known = {*keys.by_name(keys.STAGE_KEYS["federated"]), *keys.by_name(keys.BUDGET_KEYS)}
-    assert known - FEDERATION_OPTIONS == {"name", "mechanism", "repeat", *keys.MEASURES}
-    assert not FEDERATION_OPTIONS - known
+    assert read_plan("job/plan.toml").run.stages[0].sigma == 2
 
 
 def test_every_key_is_documented():
     page = (ROOT / "docs/plans.md").read_text()
-    tables = (keys.BUDGET_KEYS, keys.STATEMENT_KEYS, *keys.STAGE_KEYS.values())
-    assert not [name for table in tables for name in keys.by_name(table) if f"`{name}`" not in page]
+    tables = (keys.BudgetKeys, keys.StatementKeys, *keys.STAGE_KEYS.values())
+    assert not [name for table in tables for name in main_names(table) if f"`{name}`" not in page]
 
 
 def test_the_published_schema_is_the_generated_one():

@@ -14,7 +14,7 @@ def stage_with(name, content, key="dp.sigma", value="sigma"):
     if content is not None:
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     stage = {"sampling": "poisson", "q": 0.01, "sigma": 4, "steps": 10, value: {"file": name, "key": key}}
-    return read_plan({"budget": {"epsilon": 1, "delta": 1e-5}, "stage": [stage]}).runs()[0].stages[0]
+    return read_plan({"budget": {"epsilon": 1, "delta": 1e-5}, "stage": [stage]}).run.stages[0]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_a_product_multiplies_counts_only():
     def batch(*factors):
         stage = {"sampling": "poisson", "dataset_size": 1000, "sigma": 4, "steps": 1}
         stage["batch_size"] = {"product": list(factors)}
-        return read_plan({"budget": {"epsilon": 1, "delta": 1e-5}, "stage": [stage]}).runs()[0].stages[0].q
+        return read_plan({"budget": {"epsilon": 1, "delta": 1e-5}, "stage": [stage]}).run.stages[0].q
 
     Path("a.yaml").write_text("batch: 25\ndevices: -1")
     assert batch({"file": "a.yaml", "key": "batch"}, 4) == 0.1

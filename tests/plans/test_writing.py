@@ -26,8 +26,8 @@ def test_what_is_written_reads_back_as_the_same_stages():
     ]
     write_plan(plan_path("write_plan", "p.toml"), stages, BUDGET, remark="From a study.\nstage = \x1b")
     written = read_plan("p.toml")
-    assert written.runs() == read_plan({"budget": {"epsilon": 3, "delta": 1e-5}, "stage": stages}).runs()
-    assert written.stages[0].name == name
+    assert written.run == read_plan({"budget": {"epsilon": 3, "delta": 1e-5}, "stage": stages}).run
+    assert written.run.stages[0].name == name
 
 
 def test_nothing_is_replaced_unasked_or_by_a_bad_plan():

@@ -6,8 +6,7 @@ import pytest
 import yaml
 
 from dpcalc.errors import InputError
-from dpcalc.plans.config_values import as_number
-from dpcalc.plans.documents import Unclear
+from dpcalc.plans.values import Unclear, as_number
 from dpcalc.plans.yaml_documents import parse
 
 KEYS = ["a", "b", "c", "a", "b", "<<", "<<", "'<<'", "!!merge m", "!!str <<", "! <<", "*x ", "&y a", "&x <<"]

@@ -7,15 +7,23 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+import dpcalc
 from dpcalc.errors import InputError
-from dpcalc.runs.describe_federation import describe_federation
+from dpcalc.options.federation import FederatedOptions
+from dpcalc.options.option import read
+from dpcalc.runs.describe_federation import describe_federation as describe
 
 RECORD = {"client_sizes": "500,5000,50000", "batch_size": 64, "sigma": 1.1, "rounds": 20}
 CLIENT = {"level": "client", "client_sizes": "500,5000,50000", "sigma": 5, "rounds": 20}
 
 
+def describe_federation(options):
+    return describe(read(FederatedOptions, options))
+
+
 def stages(options):
-    return [run.stages[0] for run in describe_federation(options).runs()]
+    federation = describe_federation(options)
+    return [federation.training(client) for client in federation.clients]
 
 
 def test_each_local_epoch_ends_with_a_whole_step():
@@ -31,9 +39,8 @@ def test_a_client_smaller_than_the_batch_reads_everything():
 
 def test_a_client_can_be_accounted_for_its_own_rounds_and_sigma():
     federation = describe_federation(RECORD)
-    [stage] = federation.run(replace(federation.clients[0], rounds=3, sigma=2.0)).stages
+    stage = federation.training(replace(federation.clients[0], rounds=3, sigma=2.0))
     assert (stage.steps, stage.sigma) == (24, 2)
-    assert federation.run(replace(federation.clients[0], rounds=0)).stages == ()
 
 
 @pytest.mark.parametrize("sizes", ["a=500, b=5_000", {"a": 500, "b": "5e3"}, ["a=500", "b=5000"]])
@@ -67,10 +74,10 @@ def test_a_fraction_draws_as_many_clients_as_fedavg(clients, fraction, drawn):
 
 
 def test_the_default_delta_is_below_one_over_everyone_protected():
-    assert describe_federation(RECORD).delta == 1e-5
-    assert describe_federation(RECORD | {"client_sizes": 50_000, "clients": 100}).delta == 1e-7
-    assert describe_federation(CLIENT | {"client_sizes": [10**9] * 2}).delta == 1e-5
-    assert describe_federation(CLIENT | {"client_sizes": None, "clients": 2e6}).delta == 1e-7
+    assert dpcalc.federated(**RECORD).delta == 1e-5
+    assert dpcalc.federated(**RECORD | {"client_sizes": 50_000, "clients": 100}).delta == 1e-7
+    assert dpcalc.federated(**CLIENT | {"client_sizes": [10**9] * 2}).delta == 1e-5
+    assert dpcalc.federated(**CLIENT | {"client_sizes": None, "clients": 2e6}).delta == 1e-7
 
 
 @pytest.mark.parametrize(
@@ -83,7 +90,7 @@ def test_the_default_delta_is_below_one_over_everyone_protected():
         (RECORD | {"client_sizes": "500,0"}, "`client_sizes` must be"),
         (RECORD | {"client_sizes": "5,000"}, "each comma"),
         (RECORD | {"client_sizes": {}}, "empty"),
-        (RECORD | {"client_sizes": "a=100,a=200"}, "two clients 'a'"),
+        (RECORD | {"client_sizes": "a=100,a=200"}, "the name 'a' twice"),
         (RECORD | {"client_sizes": [100] * 10_001}, "at most 10,000"),
         (RECORD | {"client_sizes": 1e12}, "larger batch"),
         (RECORD | {"clients": 4}, "lists 3"),
@@ -92,8 +99,8 @@ def test_the_default_delta_is_below_one_over_everyone_protected():
         (RECORD | {"batch_size": None}, "Give `batch_size`"),
         (RECORD | {"batch_size": 60_000}, "not swapped"),
         (RECORD | {"local_epochs": 1, "local_steps": 1}, "not both"),
-        (RECORD | {"sampling": "truncated"}, "go together"),
-        (RECORD | {"sampling": "truncated", "max_batch_size": 10}, "below `batch_size`"),
+        (RECORD | {"sampling": "truncated"}, "needs `max_batch_size`"),
+        (RECORD | {"sampling": "truncated", "max_batch_size": 10}, "below the expected batch"),
         (RECORD | {"sampling": "shuffle", "adjacency": "add-remove"}, "no valid analysis"),
         (RECORD | {"weights": "equal"}, "only at `level` client"),
         (RECORD | {"fraction": 10}, "`fraction` must be"),
@@ -107,10 +114,12 @@ def test_the_default_delta_is_below_one_over_everyone_protected():
         (CLIENT | {"fixed_denominator": True}, "needs both"),
         (CLIENT | {"client_sampling": "poisson", "fixed_denominator": "false"}, "True or False"),
         (CLIENT | {"adjacency": "add-remove"}, "no valid analysis"),
+        (CLIENT | {"strategy": "FedAdam"}, "only in a plain mean"),
+        (CLIENT | {"strategy": "FedMedian"}, "only in a plain mean"),
         (CLIENT | {"group_size": 2}, "already protects"),
         (CLIENT | {"client_sizes": None, "clients": 5, "weights": "size"}, "needs `client_sizes`"),
     ],
 )
 def test_bad_input(options, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        describe_federation(options)
+        dpcalc.federated(**options)

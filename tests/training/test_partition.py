@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from dpcalc.calibration.federation_settings import FederationSettings, read_partition
+from dpcalc.calibration.federation_settings import FederationSettings
+from dpcalc.options.calibration import read_partition
 from dpcalc.training.data import load
 from dpcalc.training.partition import deal
 

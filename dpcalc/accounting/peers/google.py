@@ -6,7 +6,11 @@ from typing import Any
 from dpcalc.accounting.gaussian_steps import gaussian_steps, refusal
 from dpcalc.accounting.interval import Interval
 from dpcalc.accounting.peers.process import ask
-from dpcalc.runs.stages import DpSgd, Gaussian, Laplace, Mixture, Run, Stage
+from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.runs.releases import Gaussian, Laplace, Mixture
+from dpcalc.runs.run import Run
+from dpcalc.runs.samplers import Poisson, Truncated
+from dpcalc.runs.stages import Stage
 
 _NAME = "dp-accounting"
 
@@ -34,7 +38,7 @@ def _accountant(run: Run) -> Any:
 
     replaced = run.adjacency == "replace"
     accountant = pld.PLDAccountant(NeighboringRelation["REPLACE_ONE" if replaced else "ADD_OR_REMOVE_ONE"])
-    for stage in run.stages:
+    for stage in run.parts:
         # Under its replace relation the library doubles every sensitivity itself.
         accountant.compose(*_event(stage, run, doubled=2 if replaced else 1))
     return accountant
@@ -52,7 +56,7 @@ def _event(stage: Stage, run: Run, doubled: int) -> tuple[Any, int]:
             return events.MixtureOfGaussiansDpEvent(
                 stage.sigma, stage.sensitivities, stage.weights
             ), stage.repeat
-        case DpSgd(sampling="truncated") if run.group_size == 1:
+        case DpSgd(sampler=Truncated()) if run.group_size == 1:
             truncated = events.TruncatedSubsampledGaussianDpEvent(
                 stage.dataset_size, stage.q, stage.max_batch_size, stage.sigma
             )
@@ -65,7 +69,7 @@ def _event(stage: Stage, run: Run, doubled: int) -> tuple[Any, int]:
             noise = events.GaussianDpEvent(1 / steps.mu)
             if records == 1 and not steps.either_order:
                 return events.PoissonSampledDpEvent(steps.q, noise), steps.count
-            if doubled == 1 and isinstance(stage, DpSgd) and stage.sampling == "poisson":
+            if doubled == 1 and isinstance(stage, DpSgd) and stage.sampler == Poisson():
                 sizes = list(range(steps.records + 1))
                 chances = binom.pmf(sizes, steps.records, steps.q).tolist()
                 return events.MixtureOfGaussiansDpEvent(stage.sigma, sizes, chances), steps.count

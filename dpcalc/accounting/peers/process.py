@@ -20,8 +20,10 @@ from functools import cache
 from importlib.util import find_spec
 
 from dpcalc.accounting.interval import Interval
-from dpcalc.errors import InputError, MethodError, MissingExtraError
-from dpcalc.runs.stages import DpSgd, Gaussian, Run
+from dpcalc.errors import MethodError, MissingExtraError, NoAnalysisError
+from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.runs.releases import Gaussian
+from dpcalc.runs.run import Run
 
 SECONDS = 20.0
 GIGABYTES = 3
@@ -38,7 +40,7 @@ def ask(
     """
     if find_spec(peer.replace("-", "_")) is None:
         raise MissingExtraError(f"The cross-check {peer}", "peers")
-    if any(isinstance(stage, DpSgd | Gaussian) and stage.sigma == 0 for stage in run.stages):
+    if any(isinstance(stage, DpSgd | Gaussian) and stage.sigma == 0 for stage in run.parts):
         return Interval(upper=worst)
     with _one_question:
         try:
@@ -50,8 +52,8 @@ def ask(
         if not reply:
             _stop()
     match json.loads(reply or "null"):
-        case {"refused": str(message)}:
-            raise InputError(message)
+        case {"refused": [str(cause), str(fix)]}:
+            raise NoAnalysisError(cause, fix)
         case {"value": float(value)} if math.isfinite(value):
             return Interval(upper=max(value, 0.0))
         case {"value": value}:
@@ -60,7 +62,7 @@ def ask(
             reason = message
         case _:
             reason = f"it did not finish within {SECONDS:g} seconds and {GIGABYTES} GB"
-    raise MethodError(f"{peer} could not answer: {reason}. Use `method` pld for this run.")
+    raise MethodError(f"{peer} could not answer: {reason}.", "Use `method` pld for this run.")
 
 
 def _exchange(request: bytes) -> bytes:
@@ -112,8 +114,8 @@ def _serve() -> None:
         reply: dict[str, object]
         try:
             reply = {"value": float(question(run, given))}
-        except InputError as error:
-            reply = {"refused": str(error)}
+        except NoAnalysisError as error:
+            reply = {"refused": error.args}
         except MemoryError:
             reply = {"failed": f"it needs more than {GIGABYTES} GB of memory"}
         except Exception as error:

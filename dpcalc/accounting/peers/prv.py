@@ -6,7 +6,9 @@ from typing import Any
 from dpcalc.accounting.gaussian_steps import for_one_record, gaussian_steps, refusal
 from dpcalc.accounting.interval import Interval
 from dpcalc.accounting.peers.process import ask
-from dpcalc.runs.stages import EpsilonDelta, Laplace, Run, Stage
+from dpcalc.runs.releases import EpsilonDelta, Laplace
+from dpcalc.runs.run import Run
+from dpcalc.runs.stages import Stage
 
 _NAME = "prv-accountant"
 _EPSILON_ERROR = 0.01
@@ -35,7 +37,7 @@ def _delta(run: Run, epsilon: float) -> float:
 def _accountant(run: Run, delta_error: float) -> tuple[Any, tuple[int, ...]]:
     from prv_accountant import PRVAccountant
 
-    variables, counts = zip(*(_variable(stage, run) for stage in run.stages), strict=True)
+    variables, counts = zip(*(_variable(stage, run) for stage in run.parts), strict=True)
     return PRVAccountant(variables, _EPSILON_ERROR, delta_error, counts), counts
 
 

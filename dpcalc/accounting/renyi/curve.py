@@ -10,7 +10,9 @@ import numpy as np
 from dpcalc.accounting.gaussian_steps import gaussian_steps, refusal
 from dpcalc.accounting.renyi import one_step
 from dpcalc.accounting.renyi.one_step import Array
-from dpcalc.runs.stages import DpSgd, EpsilonDelta, Gaussian, Laplace, Run, Zcdp
+from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.runs.releases import EpsilonDelta, Gaussian, Laplace, Zcdp
+from dpcalc.runs.run import Run
 
 ROUND_UP = 1 + 1e-11
 """Covers the rounding of a sum of positive terms over 10,000 stages."""
@@ -100,7 +102,7 @@ def curve(run: Run, method: str) -> Curve:
     pure: Counter[tuple[float, ...]] = Counter()
     failures: Counter[float] = Counter()
     records = 1
-    for stage in run.stages:
+    for stage in run.parts:
         match stage:
             case DpSgd() | Gaussian():
                 steps = gaussian_steps(stage, run, method)
@@ -125,7 +127,7 @@ def curve(run: Run, method: str) -> Curve:
                 pure[stage.epsilon,] += stage.repeat
                 failures[stage.delta] += stage.repeat
             case _:
-                raise refusal(method, "has no analysis of a mixture of Gaussians")
+                raise refusal(method, f"has no analysis of a {stage.mechanism} stage")
     return Curve(
         rho=rho,
         sampled=_table(sampled, rows=3),

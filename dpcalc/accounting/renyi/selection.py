@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dpcalc.accounting import rdp
+from dpcalc.accounting.renyi import rdp
 from dpcalc.accounting.renyi.curve import ROUND_UP
 from dpcalc.accounting.renyi.one_step import Array
 

@@ -4,14 +4,13 @@ from typing import Any
 
 import dpcalc
 from dpcalc.cli.command import command
-from dpcalc.cli.options import TARGETS, run_options
 from dpcalc.cli.output import Output
+from dpcalc.options.commands import BatchSizeOptions
 from dpcalc.report import spending
 
 
 @command(
-    *TARGETS,
-    *run_options(without=["q", "batch_size"]),
+    BatchSizeOptions,
     examples=[
         "dpcalc batch-size --dataset-size 60000 --sigma 1.1 --epochs 60 --epsilon 3",
         "dpcalc batch-size --dataset-size 1e9 --sigma 2 --steps 5000 --epsilon 1",

@@ -1,15 +1,22 @@
 """`dpcalc check`."""
 
 from contextlib import suppress
+from typing import Annotated, TypedDict
 
 import dpcalc
-from dpcalc.cli.command import Option, command
+from dpcalc.cli.command import command
 from dpcalc.cli.output import Output
+from dpcalc.options.kinds import PATH, File
+from dpcalc.options.option import Option
+
+
+class _Flags(TypedDict):
+    junit: Annotated[File, Option(PATH, "Also write the outcome to this file, as JUnit XML.")]
 
 
 @command(
-    Option(name="plan", kind="argument", help="Default: privacy.toml, or [tool.dpcalc] in pyproject.toml."),
-    Option(name="junit", kind="path", help="Also write the outcome to this file, as JUnit XML."),
+    _Flags,
+    plan="Default: privacy.toml, or [tool.dpcalc] in pyproject.toml.",
     examples=[
         "dpcalc check",
         "dpcalc check privacy.toml --junit privacy.xml",
@@ -37,4 +44,4 @@ def run(output: Output, plan: str | None = None, junit: str | None = None) -> No
     finally:
         output.show(report)
     if not result.passed:
-        raise dpcalc.OverBudgetError(result.failure())
+        raise output.over_budget(result.failure())

@@ -3,15 +3,14 @@
 from typing import Any
 
 import dpcalc
-from dpcalc.cli.command import Option, command
-from dpcalc.cli.options import run_options
+from dpcalc.cli.command import command
 from dpcalc.cli.output import Output
+from dpcalc.options.commands import DeltaOptions
 from dpcalc.report import spending
 
 
 @command(
-    *run_options(without=["delta"]),
-    Option(name="epsilon", help="The epsilon at which to state delta.", panel="The guarantee"),
+    DeltaOptions,
     examples=["dpcalc delta --q 0.01 --sigma 4 --epochs 100 --epsilon 1"],
     rank=2,
 )

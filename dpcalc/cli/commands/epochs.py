@@ -4,14 +4,13 @@ from typing import Any
 
 import dpcalc
 from dpcalc.cli.command import command
-from dpcalc.cli.options import TARGETS, run_options
 from dpcalc.cli.output import Output
+from dpcalc.options.commands import EpochsOptions
 from dpcalc.report import spending
 
 
 @command(
-    *TARGETS,
-    *run_options(without=["epochs", "steps"]),
+    EpochsOptions,
     examples=[
         "dpcalc epochs --q 0.01 --sigma 4 --epsilon 2",
         "dpcalc epochs --q 256/60000 --sigma 8 --mu 0.5 --sampling shuffle",

@@ -4,14 +4,13 @@ from typing import Any
 
 import dpcalc
 from dpcalc.cli.command import command
-from dpcalc.cli.options import MAX_EPSILON, run_options
 from dpcalc.cli.output import Output
+from dpcalc.options.commands import EpsilonOptions
 from dpcalc.report import spending
 
 
 @command(
-    *run_options(),
-    MAX_EPSILON,
+    EpsilonOptions,
     examples=[
         "dpcalc epsilon --q 0.01 --sigma 4 --epochs 100",
         "dpcalc epsilon --q 256/60000 --sigma 1.1 --epochs 60 --sampling shuffle",

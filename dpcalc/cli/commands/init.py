@@ -1,28 +1,24 @@
 """`dpcalc init`."""
 
-from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import dpcalc
-from dpcalc.cli.command import Option, command
-from dpcalc.cli.options import TARGETS, panel, run_options
+from dpcalc.cli.command import command
 from dpcalc.cli.output import Output, to_stdout
+from dpcalc.options.commands import InitOptions
+from dpcalc.options.kinds import SWITCH, Flag
+from dpcalc.options.option import Option
+
+
+class _Flags(InitOptions):
+    schema: Annotated[
+        Flag, Option(SWITCH, "Print the JSON Schema of plans, for an editor, and write nothing.")
+    ]
 
 
 @command(
-    Option(name="plan", kind="argument", help="The file to write. Default: privacy.toml."),
-    *run_options(),
-    *panel(
-        "The budget (give one, or none to take what the run spends now)",
-        *(replace(each, aliases=["max_epsilon"] * (each.name == "epsilon")) for each in TARGETS),
-    ),
-    Option(
-        name="repeat", metavar="COUNT", help="How many times the run is made, as in a search. Default: 1."
-    ),
-    Option(name="force", kind="switch", help="Replace the file if it exists."),
-    Option(
-        name="schema", kind="switch", help="Print the JSON Schema of plans, for an editor, and write nothing."
-    ),
+    _Flags,
+    plan="The file to write. Default: privacy.toml.",
     examples=[
         "dpcalc init --q 0.01 --sigma 4 --epochs 100 --epsilon 1",
         "dpcalc init --dataset-size 60000 --batch-size 256 --sampling poisson --epochs 60 --epsilon 3",
@@ -44,6 +40,6 @@ def run(output: Output, schema: bool = False, **options: Any) -> None:
     from dpcalc.report.check import check_report
 
     result = output.answer(lambda: dpcalc.init(**options), check_report)
-    output.tell(f"Wrote {result.plan}")
+    output.wrote(result.plan)
     if not result.passed:
-        raise dpcalc.OverBudgetError(result.failure())
+        raise output.over_budget(result.failure())

@@ -4,14 +4,13 @@ from typing import Any
 
 import dpcalc
 from dpcalc.cli.command import command
-from dpcalc.cli.options import TARGETS, run_options
 from dpcalc.cli.output import Output
+from dpcalc.options.commands import SigmaOptions
 from dpcalc.report import spending
 
 
 @command(
-    *TARGETS,
-    *run_options(without=["sigma"]),
+    SigmaOptions,
     examples=[
         "dpcalc sigma --dataset-size 60000 --batch-size 256 --epochs 60 --epsilon 3",
         "dpcalc sigma --q 0.01 --steps 10_000 --advantage 10%",

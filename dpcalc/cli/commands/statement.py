@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 import dpcalc
-from dpcalc.cli.command import Option, command
+from dpcalc.cli.command import command
 from dpcalc.cli.output import Output, to_stdout
 
 
 @command(
-    Option(name="plan", kind="argument", help="Default: privacy.toml, or [tool.dpcalc] in pyproject.toml."),
+    None,
+    plan="Default: privacy.toml, or [tool.dpcalc] in pyproject.toml.",
     examples=[
         "dpcalc statement",
         "dpcalc statement privacy.toml --format markdown >> MODEL_CARD.md",

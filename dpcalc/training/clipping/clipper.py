@@ -7,8 +7,9 @@ from functools import reduce
 import torch
 from torch import Tensor, nn
 
-from dpcalc.calibration.trials import Clip, Clipping
+from dpcalc.calibration.trials import Clip
 from dpcalc.errors import InputError
+from dpcalc.options.calibration import Clipping
 from dpcalc.training.clipping import probe
 from dpcalc.training.clipping.gradients import ByParameter
 from dpcalc.training.learner import Learner

@@ -4,25 +4,30 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from dpcalc.errors import InputError
-from dpcalc.runs.data_options import DataOptions, describe_data
+from dpcalc.options.data import DataOptions
 from dpcalc.training.data.assembly import assemble
 from dpcalc.training.data.records import Data, Split
+from dpcalc.training.data.settings import describe_data
 from dpcalc.training.data.sources import read
 
 __all__ = ["Data", "Split", "load"]
 
 
-def load(data: Any = None, *, seed: int = 0, **options: Unpack[DataOptions]) -> Data:
+def load(data: Any = None, *, seed: int = 0, clients_by: str = "", **options: Unpack[DataOptions]) -> Data:
     """Read, split and scale a classification task.
 
     `data` is a path, a tuple (features, labels) or (features, labels, groups), a DataFrame, a torch
-    Dataset, or None for scikit-learn's digits.
+    Dataset, or None for scikit-learn's digits. `clients_by` is a column that names a federation's clients.
 
     >>> digits = load()
     >>> tuple(digits.train.x.shape), len(digits.val), len(digits.test), digits.unit
     ((1257, 1, 8, 8), 270, 270, 'one image')
     """
     settings = describe_data(options)
+    if clients_by and settings.group is None:
+        settings = replace(settings, group=clients_by, group_option="`partition`")
+    elif clients_by and str(settings.group).strip().casefold() != clients_by.casefold():
+        raise InputError("`partition` and `group` name different columns. Leave `group` out, or name one.")
     source = read(data, settings, seed)
     if settings.test_data is not None:
         held_out = read(settings.test_data, settings, seed, like=source.train)

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from dpcalc.errors import InputError
-from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.labels import code_array
 from dpcalc.training.data.records import Array, Examples, Kind
+from dpcalc.training.data.settings import DataSettings
 
 _CHANNEL_COUNTS = (1, 3, 4)
 

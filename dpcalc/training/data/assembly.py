@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from dpcalc.errors import InputError
-from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.inputs import Inputs, check_alike, fit_inputs
 from dpcalc.training.data.labels import check_classes, listed, rare_classes, recode, spelling_notes
 from dpcalc.training.data.records import Array, Coded, Data, Examples, Source, Split
 from dpcalc.training.data.scaling import chunks
+from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.splitting import split, subset
 from dpcalc.training.data.windows import split_windows, window_starts
 

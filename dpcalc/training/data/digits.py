@@ -1,8 +1,8 @@
 """The built-in data: scikit-learn's 1,797 handwritten digits."""
 
-from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.arrays import read_arrays
 from dpcalc.training.data.records import Source
+from dpcalc.training.data.settings import DataSettings
 
 
 def read_digits() -> Source:

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from dpcalc.errors import InputError
-from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.arrays import read_arrays
 from dpcalc.training.data.labels import listed
 from dpcalc.training.data.records import Array, Examples, Source
+from dpcalc.training.data.settings import DataSettings
 
 _NAME = re.compile(r"(?P<set>.*?)(?P<role>images|labels)[-._]idx\d[-._]\w+(\.gz)?", re.IGNORECASE)
 _TEST_SET = re.compile("t10k|test", re.IGNORECASE)

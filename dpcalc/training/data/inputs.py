@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from dpcalc.errors import InputError
-from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.records import Array, Examples
 from dpcalc.training.data.scaling import BYTE_PEAK, chunks, divisor, standardiser
 from dpcalc.training.data.selected import Selected
+from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.windows import windows_per_row
 
 Inputs = Callable[[Examples, Array], torch.Tensor]

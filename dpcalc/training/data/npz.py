@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from dpcalc.errors import InputError
-from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.arrays import read_arrays
 from dpcalc.training.data.labels import listed
 from dpcalc.training.data.records import Array, Examples, Source
+from dpcalc.training.data.settings import DataSettings
 
 _FEATURES = ("x", "features", "images", "data", "inputs", "arr_0")
 _LABELS = ("y", "labels", "label", "target", "targets", "arr_1")
@@ -60,6 +60,7 @@ def _part(path: Path, archive: np.lib.npyio.NpzFile, part: str, settings: DataSe
     groups = find(settings.group) if settings.group and part == "train" else None
     if settings.group and part == "train" and groups is None:
         raise InputError(
-            f"{path} has no array {listed([settings.group])} (`group`): only {listed(archive.files)}."
+            f"{path} has no array {listed([settings.group])} ({settings.group_option}): "
+            f"only {listed(archive.files)}."
         )
     return read_arrays(x, y, settings, groups)

@@ -9,7 +9,6 @@ from typing import Any
 from torch.utils.data import Dataset
 
 from dpcalc.errors import InputError
-from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.arrays import read_arrays
 from dpcalc.training.data.cifar import cifar_batches, read_cifar
 from dpcalc.training.data.digits import read_digits
@@ -17,6 +16,7 @@ from dpcalc.training.data.idx import idx_sets, read_idx
 from dpcalc.training.data.labels import listed
 from dpcalc.training.data.npz import read_npz
 from dpcalc.training.data.records import Examples, Source
+from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.torch_dataset import read_dataset
 
 _TABLE_OPTIONS = (

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.records import Array, Source
+from dpcalc.training.data.settings import DataSettings
 
 _HELD_OUT_FRACTION = 0.15
 # More would cost evaluation time and barely sharpen an accuracy.

@@ -9,9 +9,9 @@ import torch
 from torch.utils.data import Dataset, IterableDataset, TensorDataset
 
 from dpcalc.errors import InputError
-from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.arrays import as_array, read_arrays
 from dpcalc.training.data.records import Examples
+from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.devices import CPU
 from dpcalc.training.isolation import seeded
 

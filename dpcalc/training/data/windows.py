@@ -3,9 +3,9 @@
 import numpy as np
 
 from dpcalc.errors import InputError
-from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.labels import listed
 from dpcalc.training.data.records import Array, Examples, Source
+from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.splitting import Parts, held_out_fractions, subset
 
 

@@ -10,9 +10,11 @@ from PIL import Image
 from torch import nn
 
 import dpcalc
-from dpcalc.accounting import tight
-from dpcalc.runs.stages import DpSgd, Gaussian, Run
+from dpcalc.accounting import bounds
+from dpcalc.runs.releases import Gaussian
+from dpcalc.runs.run import Run
 from dpcalc.training import mechanisms
+from tests.builders import dp_sgd
 
 MECHANISMS = ["dp-sgd", "input", "hidden", "weights", "gradients", "labels"]
 DEVICES = [
@@ -34,11 +36,11 @@ def quick(data=None, **options):
 
 
 def epsilon_of(*stages, delta=1e-5):
-    return tight.epsilon(Run(stages=stages), delta, 5e-4).upper
+    return bounds.epsilon(Run(stages=stages), delta, 5e-4).upper
 
 
 def stage_of(row, **changes):
-    return DpSgd(q=row.q, sigma=row.sigma, steps=row.steps, passes=row.steps, **changes)
+    return dp_sgd(q=row.q, sigma=row.sigma, steps=row.steps, passes=row.steps, **changes)
 
 
 @pytest.fixture
@@ -239,7 +241,7 @@ def test_an_interrupted_study_resumes_to_the_same_result(tmp_path, steps_taken):
     ],
 )
 def test_a_change_reuses_only_the_trials_that_it_leaves_alone(change, reused, tmp_path, monkeypatch):
-    monkeypatch.setattr("dpcalc.calibrating.study_files", lambda _: {})  # Drawing is the slow part.
+    monkeypatch.setattr("dpcalc.api.calibrate.study_files", lambda _: {})  # Drawing is the slow part.
     quick(out=tmp_path)
     counts = []
     changed = quick(out=tmp_path, progress=lambda done, _: counts.append(done), **change)

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -7,9 +8,9 @@ import pytest
 from torch import nn
 
 import dpcalc
-from dpcalc.calibration.settings import MECHANISMS
 from dpcalc.calibration.store import Study, read_record
 from dpcalc.errors import InputError
+from dpcalc.options.calibration import Mechanism
 from dpcalc.report.calibration import calibration_report
 from dpcalc.report.writers import render
 
@@ -78,7 +79,7 @@ def test_an_early_stop_saves_rounds_and_no_epsilon():
 
 def test_every_mechanism_trains_and_only_dp_sgd_has_an_epsilon():
     result = dpcalc.calibrate(
-        **SMALL | {"model": "cnn-small", "sigmas": [0.1], "rounds": 2}, mechanism=MECHANISMS
+        **SMALL | {"model": "cnn-small", "sigmas": [0.1], "rounds": 2}, mechanism=get_args(Mechanism)
     )
     assert [row.mechanism for row in result.rows if row.epsilon is not None] == ["dp-sgd"]
     assert {each.row for each in result.federation.rows if each.epsilon is not None} == {1}

@@ -9,11 +9,12 @@ import torch
 from torch import nn
 
 import dpcalc
-from dpcalc.api import calibrate_solving
 from dpcalc.calibration.lengths import outlines
 from dpcalc.calibration.planning import Planner
 from dpcalc.calibration.settings import describe_sweep
 from dpcalc.calibration.trials import Trial
+from dpcalc.options.calibration import CalibrateOptions
+from dpcalc.options.option import read
 from dpcalc.training import mechanisms
 from dpcalc.training.learner import Learner
 from dpcalc.training.loop import train
@@ -22,8 +23,8 @@ from dpcalc.training.streams import Streams
 
 
 def planned_trial(size=10_000, **options):
-    settings = describe_sweep({"sigmas": 2, "batch_size": 100} | options)
-    planner = Planner(settings=settings, solver=calibrate_solving)
+    settings = describe_sweep(read(CalibrateOptions, {"sigmas": 2, "batch_size": 100} | options))
+    planner = Planner(settings=settings)
     return planner.sweep(outlines(settings, (size,))).candidates[1].trial
 
 

@@ -113,7 +113,7 @@ def test_the_statement_has_what_a_reviewer_needs(run, format):
 )
 def test_every_kind_of_stage_has_a_statement(run, stage):
     shutil.copytree(ROOT / "tests/plans/samples", ".", dirs_exist_ok=True)
-    Path("privacy.toml").write_text(f"[budget]\nepsilon = 9\ndelta = 1e-5\n[[stage]]\n{stage}")
+    Path("privacy.toml").write_text(f"[budget]\nepsilon = 19\ndelta = 1e-5\n[[stage]]\n{stage}")
     code, out, _ = run("statement")
     assert (code, "no privacy guarantee" in out) == ((1, True) if "sigma = 0" in stage else (0, False))
     assert ("for one client" in out) == ("flower" in stage or "client" in stage)

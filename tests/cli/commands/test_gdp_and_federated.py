@@ -4,7 +4,6 @@ import json
 import pytest
 
 from dpcalc.cli.app import load
-from dpcalc.runs.federation_options import FEDERATION_OPTIONS
 
 KEYS = {
     "gdp": ({"mu", "delta_floor", "mu_clt", "regret", "advantage", "epsilon", "delta"}, {"fpr", "tpr"}),
@@ -32,11 +31,6 @@ def test_the_examples_in_help_run_in_every_format(run, name):
         assert run(f"{line} --format markdown")[1].startswith(f"**{out.splitlines()[0]}**")
 
 
-def test_every_option_of_a_federation_has_a_flag():
-    flags = {name for option in load("federated").options for name in (option.name, *option.aliases)}
-    assert flags >= FEDERATION_OPTIONS
-
-
 @pytest.mark.parametrize("line", ["gdp --q 0.01 --sigma 1 --epochs 1", "gdp --epsilon 1", THREE])
 def test_a_plot_leaves_stdout_clean(run, tmp_path, line):
     code, out, _ = run(f"{line} --json --plot {tmp_path / 'a.svg'}")
@@ -49,9 +43,9 @@ def test_the_estimate_is_labelled(run):
 
 
 def test_the_gate(run):
-    assert run(f"{THREE} --sampling poisson --max-epsilon 10")[0] == 0
+    assert run(f"{THREE} --sampling poisson --local-epochs 1 --max-epsilon 10")[0] == 0
     assert run(f"{THREE} --max-epsilon 10")[0] == 2
-    code, out, err = run(f"{THREE} --sampling poisson --max-epsilon 2 --json")
+    code, out, err = run(f"{THREE} --sampling poisson --local-epochs 1 --max-epsilon 2 --json")
     assert (code, json.loads(out)["passed"]) == (1, False)
     assert "--max-epsilon 2 for 2 of 3 clients" in err
 

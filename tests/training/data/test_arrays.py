@@ -4,8 +4,6 @@ import torch
 from torch.utils.data import Dataset, IterableDataset, Subset, TensorDataset
 
 from dpcalc import InputError
-from dpcalc.cli.data_options import DATA_FLAGS
-from dpcalc.runs.data_options import DATA_OPTIONS
 from dpcalc.training.data import load
 
 X = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
@@ -158,7 +156,3 @@ def test_a_third_array_gives_the_groups():
 def test_bad_input_gets_its_cause(data, options, message):
     with pytest.raises(InputError, match=message):
         load(data, **options)
-
-
-def test_every_option_has_a_flag():
-    assert {option.name for option in DATA_FLAGS} == DATA_OPTIONS | {"data"}

@@ -9,7 +9,7 @@ import pyarrow.csv
 
 from dpcalc.errors import InputError
 from dpcalc.rounding import counted
-from dpcalc.runs.data_options import DataSettings
+from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.tables.header import check_header, find_header
 from dpcalc.training.data.tables.table import Table, distinct_names
 

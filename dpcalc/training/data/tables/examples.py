@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpcalc.errors import InputError
-from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.labels import check_classes, code, listed, plain_number, tidy
 from dpcalc.training.data.records import Array, Coded, Examples
+from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.tables import columns, counters
 from dpcalc.training.data.tables.columns import Categories
 from dpcalc.training.data.tables.numerals import Marks, decimal_marks
@@ -24,7 +24,9 @@ def table_examples(table: Table, settings: DataSettings, like: Examples | None =
     label = _only(table, settings.label or _usual_label(table), "`label`")
     group = _group(table, settings, held_out=like is not None)
     if group == label:
-        raise InputError(f"`group` and `label` both name {listed([label])}. Choose another column for one.")
+        raise InputError(
+            f"{settings.group_option} and `label` both name {listed([label])}. Change one of them."
+        )
     named = {name: columns.categories(table, name) for name in (label, group) if name is not None}
     for name, column in named.items():
         _check_spelling(table, name, column)
@@ -113,7 +115,7 @@ def _group(table: Table, settings: DataSettings, *, held_out: bool) -> str | Non
         return None
     if held_out and not (settings.window and fold(settings.group) in map(fold, table.cells.column_names)):
         return None
-    return _only(table, settings.group, "`group`")
+    return _only(table, settings.group, settings.group_option)
 
 
 def _only(table: Table, wanted: str, option: str) -> str:

@@ -14,8 +14,8 @@ import pyarrow.dataset
 from charset_normalizer import from_bytes
 
 from dpcalc.errors import InputError, MissingExtraError
-from dpcalc.runs.data_options import DataSettings
 from dpcalc.training.data.labels import listed
+from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.tables.delimited import read_delimited
 from dpcalc.training.data.tables.frame import read_frame
 from dpcalc.training.data.tables.table import Table, distinct_names

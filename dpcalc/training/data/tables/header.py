@@ -9,7 +9,7 @@ from itertools import islice
 from statistics import mode
 
 from dpcalc.errors import InputError
-from dpcalc.runs.data_options import DataSettings
+from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.tables.numerals import MISSING_WORDS
 from dpcalc.training.data.tables.table import USUAL_LABELS, fold
 

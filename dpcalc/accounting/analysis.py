@@ -1,0 +1,129 @@
+"""From a run to the pairs that dominate its steps. Samplers, adjacency and groups are decided here."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import assert_never
+
+from dpcalc.accounting.pairs import guarantees, sgd
+from dpcalc.accounting.pairs.laplace import LaplacePair
+from dpcalc.accounting.pld.losses import UNIT, Pair, Steps
+from dpcalc.errors import NoAnalysisError
+from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.runs.releases import EpsilonDelta, Gaussian, Laplace, Mixture, Zcdp
+from dpcalc.runs.run import Run
+from dpcalc.runs.samplers import Fixed, Poisson, Shuffle, Truncated
+from dpcalc.runs.stages import Stage
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis:
+    """A run as one Gaussian mechanism and some other steps."""
+
+    mu: float
+    """Of all the stages that are exactly Gaussian, rounded up; infinite if a stage has no noise."""
+    others: Steps
+    attained: bool
+    """Whether some data and gradients attain the pairs, so that an attack on them is one on the run."""
+
+    @property
+    def steps(self) -> Steps:
+        return [*self.others, (sgd.sampled(1, self.mu), 1)] if self.mu else self.others
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Charge:
+    """What one piece of a stage costs: a pair, a Gaussian mechanism, a rho of zCDP, or nothing."""
+
+    attained: bool
+    pair: Pair | None = None
+    gaussian: tuple[int, float] | None = None
+    """The square of its sensitivity, and its sigma."""
+    rho: float = 0.0
+
+
+_NO_NOISE = _Charge(gaussian=(1, 0.0), attained=False)
+
+
+def analyse(run: Run) -> Analysis:
+    """Merge the Gaussian stages, the zCDP stages, and the steps that are alike."""
+    alike: Counter[Stage] = Counter()
+    for part in run.parts:
+        piece, count = part.split()
+        alike[piece] += count
+    charges = [(_charge(piece, run), count) for piece, count in alike.items() if count]
+    others = [(charge.pair, count) for charge, count in charges if charge.pair]
+    if rho := math.fsum(charge.rho * count for charge, count in charges):
+        others.append((guarantees.zcdp(rho * (1 + 4 * UNIT)), 1))
+    return Analysis(
+        mu=_mu(
+            [(count * charge.gaussian[0], charge.gaussian[1]) for charge, count in charges if charge.gaussian]
+        ),
+        others=others,
+        attained=all(charge.attained for charge, _ in charges) and not any(piece.stand_in for piece in alike),
+    )
+
+
+def _charge(piece: Stage, run: Run) -> _Charge:
+    match piece:
+        case Gaussian(sigma=0) | DpSgd(sigma=0) | Mixture(sigma=0) | Laplace(scale=0):
+            return _NO_NOISE
+        case DpSgd():
+            return _of_dp_sgd(piece, run)
+        case Gaussian():
+            return _Charge(gaussian=(1, piece.sigma), attained=True)
+        case Laplace():
+            return _Charge(pair=LaplacePair(epsilon=1 / piece.scale, q=piece.q), attained=True)
+        case Mixture():
+            shifts = [sensitivity / piece.sigma for sensitivity in piece.sensitivities]
+            return _Charge(pair=sgd.mixed(shifts, piece.weights), attained=True)
+        case EpsilonDelta(epsilon=0, delta=0):
+            return _Charge(attained=True)
+        case EpsilonDelta():
+            return _Charge(pair=guarantees.stated(piece.epsilon, piece.delta), attained=True)
+        case Zcdp():
+            return _Charge(rho=piece.rho, attained=False)
+    raise NoAnalysisError(f"The method pld has no analysis of {piece.name or piece.mechanism}.")
+
+
+def _of_dp_sgd(piece: DpSgd, run: Run) -> _Charge:
+    """One step or, where the sampler is charged by the epoch, all the epochs of one repeat."""
+    sampler, q, shift = piece.sampler, piece.q, 1 / piece.sigma
+    sampler.require_analysis(run.adjacency, run.group_size)
+    squared = (run.group_size * sampler.sensitivity(run.adjacency, q)) ** 2
+    match sampler:
+        case Shuffle():
+            return _Charge(gaussian=(piece.passes * squared, piece.sigma), attained=q == 1)
+        case Poisson() if q == 1:
+            return _Charge(gaussian=(squared, piece.sigma), attained=True)
+        case Poisson():
+            return _Charge(pair=_poisson(q, shift, run), attained=True)
+        case Fixed() if q == 1:
+            return _Charge(gaussian=(squared, piece.sigma), attained=run.adjacency != "add-remove")
+        case Fixed() if run.adjacency == "add-remove":
+            return _Charge(pair=sgd.sampled(q, 2 * shift), attained=True)
+        case Fixed():
+            return _Charge(pair=sgd.either_order(q, 2 * shift), attained=False)
+        case Truncated():
+            assert piece.dataset_size is not None
+            assert piece.max_batch_size is not None
+            # A neighbour can be the data set with one record more, whose batches are cut more often.
+            size = piece.dataset_size
+            sizes = [size, size + 1] if run.adjacency == "add-remove" else [size]
+            pair = sgd.truncated(_poisson(q, shift, run), q, shift, sizes, piece.max_batch_size)
+            return _Charge(pair=pair, attained=False)
+    assert_never(sampler)
+
+
+def _poisson(q: float, shift: float, run: Run) -> Pair:
+    return sgd.replaced(q, shift) if run.adjacency == "replace" else sgd.sampled(q, shift, run.group_size)
+
+
+def _mu(gaussians: list[tuple[int, float]]) -> float:
+    """The root of the sum of count / sigma^2, rounded up unless it is plainly exact."""
+    if not all(sigma for _, sigma in gaussians):
+        return math.inf
+    mu = math.sqrt(math.fsum(count / sigma**2 for count, sigma in gaussians))
+    exact = len(gaussians) == 1 and (Fraction(mu) * Fraction(gaussians[0][1])) ** 2 >= gaussians[0][0]
+    return mu if exact else mu * (1 + 8 * UNIT)

@@ -1,6 +1,0 @@
-"""The one solver: the least noise, or the most steps, at which any cost meets a target."""
-
-from dpcalc.accounting.solver.axes import Axis, counts, sigmas
-from dpcalc.accounting.solver.search import ROUGH_TOLERANCE, Cost, Solution, solve
-
-__all__ = ["ROUGH_TOLERANCE", "Axis", "Cost", "Solution", "counts", "sigmas", "solve"]

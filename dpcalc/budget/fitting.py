@@ -1,0 +1,165 @@
+"""The noise, the length or the batch of one stage at which a whole run just meets a target.
+
+Each function ignores the value that the stage has now, and raises an UnreachableError if none will do.
+The value found is the very one that was accounted, and prints exactly.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cache, partial
+from typing import Generic
+
+from dpcalc import rounding
+from dpcalc.budget.solver import Axis, Solution, counts, guesses, solve
+from dpcalc.budget.solver.axes import Value
+from dpcalc.budget.solver.batches import solve_batch
+from dpcalc.budget.targets import Target
+from dpcalc.errors import UnreachableError
+from dpcalc.runs import limits
+from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.runs.federation import Federation
+from dpcalc.runs.releases import Gaussian
+from dpcalc.runs.run import Run
+from dpcalc.runs.stages import Stage, stage_label
+
+HasSigma = DpSgd | Gaussian | Federation
+HasLength = DpSgd | Federation
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit(Generic[Value]):
+    run: Run
+    """With the solved stage in it."""
+    value: Value
+    cost: float
+    """What the client who decided it spends, in the target's measure."""
+    at_limit: bool
+    """Whether a limit ended the search, so that a value past it might meet the target too."""
+
+
+def least_sigma(run: Run, index: int, target: Target, *, client: int = 0) -> Fit[float]:
+    """The least noise, one for all clients. The search starts with `client`, so name the worst if known."""
+    stage = run.stages[index]
+    assert isinstance(stage, HasSigma)
+    mu = _room(run, index, target, client)
+    if isinstance(stage, DpSgd):
+        guess = guesses.sigma(stage, run, mu)
+    else:
+        guess = 1 / mu if isinstance(stage, Gaussian) else 1
+    axis = target.sigmas(alone=len(run.stages) == 1)
+    found, solved = _fit(run, index, stage.with_sigma, client, target, axis, guess)
+    if not found.met:
+        raise out_of_reach(target, found, "the most noise, a sigma of 1e6", "or shorten the run")
+    return Fit(run=solved, value=found.value, cost=found.cost, at_limit=found.value == axis.least)
+
+
+def longest(run: Run, index: int, target: Target, *, client: int = 0, near: float = 0) -> Fit[int]:
+    """The most steps, epochs or rounds: whichever the stage is charged by.
+
+    `near` is a length known to be close, for a method that is too slow to try every neighbour.
+    """
+    stage = run.stages[index]
+    assert isinstance(stage, HasLength)
+    mu = _room(run, index, target, client)
+    if isinstance(stage, DpSgd):
+        steps_left = (limits.MOST_TOTAL_STEPS - run.total_steps + stage.total_steps) // stage.repeat
+        most, guess = stage.longest_length(steps_left), near or guesses.length(stage, run, mu)
+        unit = "epoch" if stage.sampler.charged_by_epoch else "step"
+    else:
+        most, guess, unit = stage.rounds, 1, "round"
+    axis = replace(counts(most=most), exhaustive=not near)
+    found, solved = _fit(run, index, stage.with_length, client, target, axis, guess)
+    if not found.met:
+        raise out_of_reach(target, found, f"the shortest run, one {unit}", "or raise `sigma`")
+    return Fit(run=solved, value=found.value, cost=found.cost, at_limit=found.value == most)
+
+
+def largest_batch(run: Run, target: Target) -> Fit[int]:
+    """The largest batch of a run of one DP-SGD stage, up to the one that it has."""
+    [stage] = run.trainings
+    records, most = stage.dataset_size, stage.batch_size
+    assert records is not None
+    assert most is not None
+
+    def variant(batch: int) -> Run:
+        return run.with_stage(0, stage.with_rate(Fraction(batch, records)))
+
+    least = math.ceil(records * Fraction(str(limits.Q.least)))
+    guess = records * guesses.rate(stage, run, target.gaussian_mu())
+    if stage.stated_epochs:
+        read = Fraction(stage.stated_epochs * records)
+        axis = counts(max(least, math.ceil(read / int(limits.STEPS.most))), most)
+        found = target.search(partial(solve_batch, batches=axis, records_read=read, guess=guess), variant)
+    else:
+        found = target.search(partial(solve, axis=counts(least, most, slope=1.1), guess=guess), variant)
+    if not found.met:
+        cheapest = f"the cheapest batch size, {found.value:,}"
+        raise out_of_reach(target, found, cheapest, "raise `sigma`, or shorten the run")
+    return Fit(run=variant(found.value), value=found.value, cost=found.cost, at_limit=False)
+
+
+def out_of_reach(target: Target, found: Solution[Value], cheapest: str, fix: str) -> UnreachableError:
+    """The error for a search that failed, where `cheapest` names its cheapest value."""
+    if math.isinf(found.cost):
+        return UnreachableError(f"{target} is out of reach without noise. Give a `sigma` above 0.")
+    return UnreachableError(
+        f"{target} is out of reach: {cheapest}, has {target.measure} {rounding.up(found.cost)}. "
+        f"Raise the target to that, {fix}."
+    )
+
+
+def for_all_clients(
+    run_of: Callable[[Value, int], Run],
+    clients: int,
+    first: int,
+    target: Target,
+    axis: Axis[Value],
+    guess: float,
+) -> Solution[Value]:
+    """Solve for the `first` of so many clients, and again for whoever is then still over the target.
+
+    `run_of` gives a client's run at a value.
+    """
+    found = target.search(partial(solve, axis=axis, guess=guess), lambda value: run_of(value, first))
+    if not found.met or clients == 1:
+        return found
+    runs = [run_of(found.value, client) for client in range(clients)]
+    costs = {run: target.cost(run) for run in set(runs)}
+    worst = max(range(clients), key=lambda client: costs[runs[client]])
+    if costs[runs[worst]] <= target.value:
+        return found
+    # Only cheaper values are left, so this ends.
+    cheaper = replace(axis, least=found.value) if axis.slope < 0 else replace(axis, most=found.value)
+    return for_all_clients(run_of, clients, worst, target, cheaper, found.value)
+
+
+def _fit(
+    run: Run,
+    index: int,
+    variant: Callable[[Value], Stage],
+    client: int,
+    target: Target,
+    axis: Axis[Value],
+    guess: float,
+) -> tuple[Solution[Value], Run]:
+    solved = cache(lambda value: run.with_stage(index, variant(value)))
+    found = for_all_clients(
+        lambda value, each: solved(value).of_client(each), len(run.clients) or 1, client, target, axis, guess
+    )
+    return found, solved(found.value)
+
+
+def _room(run: Run, index: int, target: Target, client: int) -> float:
+    """About the mu that the other stages leave for each repeat of this one, for a first guess."""
+    stage, mu = run.stages[index], target.gaussian_mu()
+    if len(run.stages) > 1:
+        spent = target.cost(run.without(index).of_client(client))
+        if spent > target.value:
+            raise UnreachableError(
+                f"{stage_label(index, stage.name)} cannot fit {target}: the other stages already spend "
+                f"{rounding.up(spent)}. Raise the target, or make those stages cheaper."
+            )
+        mu = math.sqrt(max(mu**2 - replace(target, value=spent).gaussian_mu() ** 2, mu**2 / 100))
+    return mu / math.sqrt(stage.repeat)

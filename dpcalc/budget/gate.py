@@ -1,0 +1,74 @@
+"""Deciding whether a run is inside a budget. A gate passes only what is proven."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dpcalc import rounding
+from dpcalc.accounting.interval import Interval
+from dpcalc.budget.meter import Meter
+from dpcalc.budget.targets import Target, read_target
+from dpcalc.errors import InputError
+from dpcalc.runs import limits
+from dpcalc.runs.run import Run
+
+_TIGHTEST = 1e-6
+_LARGEST_CUSTOMARY_DELTA = 1e-3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    passed: bool
+    spent: list[Interval]
+    """By each client, in the budget's measure."""
+    worst: int
+    """The place of the client who spends the most."""
+    tolerance: float
+    """At which that client was measured."""
+
+
+def read_budget(run: Run, values: Mapping[str, Any], meter: Meter) -> Target:
+    """As `read_target`. A delta that lets a run publish someone's data would make a pass mean nothing."""
+    delta, protected = limits.GATE_DELTA.number("delta", meter.delta), run.least_records
+    # A customary delta, such as 1e-5 for a million records, is left to a warning.
+    if delta > _LARGEST_CUSTOMARY_DELTA and delta >= 1 / protected:
+        raise InputError(
+            f"`delta` is {rounding.exact(delta)}, which a run meets even if it publishes one of "
+            f"{protected:,} {run.level}s whole. Use one well below 1/{protected:,}."
+        )
+    return read_target(values, meter)
+
+
+def decide(run: Run, budget: Target) -> Verdict:
+    """Hold each client to the budget. An interval that the budget lies inside of is tightened."""
+    runs = run.per_client()
+    readings = {each: (budget.spent(each), budget.meter.tolerance) for each in dict.fromkeys(runs)}
+    for each in sorted(readings, key=lambda each: -readings[each][0].upper):
+        readings[each] = _tightened(each, budget, readings[each][0])
+        if readings[each][0].upper > budget.value:
+            break  # One failure decides.
+    spent = [readings[each][0] for each in runs]
+    worst = max(range(len(runs)), key=lambda client: spent[client].upper)
+    return Verdict(
+        passed=all(each.upper <= budget.value for each in spent),
+        spent=spent,
+        worst=worst,
+        tolerance=readings[runs[worst]][1],
+    )
+
+
+def _tightened(run: Run, budget: Target, spent: Interval) -> tuple[Interval, float]:
+    """A finer interval, while that could still change the verdict, and the tolerance that gave it."""
+    tolerance = budget.meter.tolerance
+    while tolerance > _TIGHTEST and spent.converged and _is_undecided(spent, budget.value, tolerance):
+        finer = max(float(f"{tolerance / 25:.3g}"), _TIGHTEST)
+        attempt = budget.at_tolerance(finer).spent(run)
+        if not attempt.upper < spent.upper:
+            break
+        spent, tolerance = attempt, finer
+    return spent, tolerance
+
+
+def _is_undecided(spent: Interval, budget: float, tolerance: float) -> bool:
+    # Where no attack comes close, as under shuffling, only the numerical error can still shrink.
+    return max(spent.lower or 0.0, spent.upper * (1 - tolerance)) <= budget < spent.upper

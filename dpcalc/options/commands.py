@@ -1,0 +1,90 @@
+"""The options of each command for one run."""
+
+from functools import partial
+from typing import Annotated
+
+from dpcalc.options.kinds import PATH, SWITCH, Count, Exact, File, Flag, Number, Numbers, Real, Several
+from dpcalc.options.option import Alias, Option
+from dpcalc.options.run import (
+    Accounting,
+    Batch,
+    DatasetSize,
+    Delta,
+    Gate,
+    Length,
+    Method,
+    Noise,
+    Q,
+    Repeat,
+    Sampling,
+    Target,
+    Tolerance,
+    Training,
+    Unit,
+    guarantee,
+    run,
+)
+from dpcalc.runs import limits
+
+_comparison = partial(Option, heading="The comparison")
+_conversion = partial(Option, heading="A conversion, in place of a run")
+_risk = partial(Option, heading="Attack risk")
+_listed = partial(Several, distinct=True, most=1000)
+
+_EPSILON = Real(limits.EPSILON)
+
+
+class EpsilonOptions(Training, Accounting, Gate):
+    pass
+
+
+class DeltaOptions(Training, Unit, Method, Tolerance, total=False):
+    epsilon: Annotated[Number, guarantee(_EPSILON, "The epsilon at which to state delta.", required=True)]
+
+
+class SigmaOptions(Target, DatasetSize, Q, Batch, Length, Sampling, Accounting):
+    pass
+
+
+class EpochsOptions(Target, DatasetSize, Q, Batch, Noise, Sampling, Accounting):
+    pass
+
+
+class BatchSizeOptions(Target, DatasetSize, Noise, Length, Sampling, Accounting):
+    pass
+
+
+class CompareOptions(DatasetSize, Q, Batch, Noise, Sampling, Delta, Unit, Tolerance, total=False):
+    epochs: Annotated[
+        Numbers, run(_listed(Exact(limits.EPOCHS)), "Lengths to compare at, in passes over the data.")
+    ]
+    steps: Annotated[Numbers, run(_listed(Count(limits.STEPS)), "Lengths to compare at, in noisy updates.")]
+    epsilon: Annotated[
+        Number, _comparison(_EPSILON, "Show the longest run that each method keeps inside this.")
+    ]
+    peers: Annotated[Flag, _comparison(SWITCH, "Add the cross-checks dp-accounting and prv-accountant.")]
+    plot: Annotated[File, _comparison(PATH, "Draw epsilon against epochs, to a .png, .svg or .pdf file.")]
+
+
+class GdpOptions(Training, Delta, Unit, Tolerance, total=False):
+    mu: Annotated[
+        Numbers,
+        _conversion(Several(Real(limits.MU)), "Convert this at `delta` or `epsilon`. Several compose."),
+    ]
+    epsilon: Annotated[
+        Number, _conversion(_EPSILON, "Find the mu that meets this at `delta` or, with `mu`, the delta.")
+    ]
+    fpr: Annotated[
+        Numbers, _risk(_listed(Real(limits.FPR)), "False-positive rates to show.", default="0.1%,1%,10%")
+    ]
+    plot: Annotated[File, _risk(PATH, "Draw the trade-off curve, to a .png, .svg or .pdf file.")]
+
+
+class PlanOptions(Training, Accounting, Target, Repeat, total=False):
+    """One run and its budget, in place of a plan's file."""
+
+    max_epsilon: Annotated[Number, Alias("epsilon")]
+
+
+class InitOptions(PlanOptions, total=False):
+    force: Annotated[Flag, Option(SWITCH, "Replace the file if it exists.")]

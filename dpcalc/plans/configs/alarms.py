@@ -1,0 +1,197 @@
+"""What else in a plan's configs could override or disable the values that it reads."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from dpcalc.plans.configs import hydra_layers
+from dpcalc.plans.configs.conflicts import conflicts
+from dpcalc.plans.configs.hydra_layers import Layer, Stack
+from dpcalc.plans.configs.setting_roles import Role, is_unrelated, role_of
+from dpcalc.plans.configs.settings import Setting, settings_of, words
+from dpcalc.plans.plan import Alarm, StageTable
+from dpcalc.plans.references import Keys, Reference, Resolver
+from dpcalc.plans.requirements import described
+from dpcalc.plans.values import Unclear, as_toml, is_harmless, quoted, same
+
+_SWEEPS = words("sweep sweeps grid search matrix parameters")
+_HYDRA_SWEEPS = (("hydra", "sweeper", "params"), ("hydra", "sweeper", "search_space"))
+_NOISE_KEYS = ("sigma", "noise_multiplier", "scale")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Use:
+    """A key that the plan reads."""
+
+    reference: Reference
+    stage: int | None = None
+    """None for the budget and for a requirement."""
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Finding:
+    seen: Reference
+    reason: str
+    is_file_name: bool = False
+
+
+def find_alarms(
+    stages: Sequence[StageTable],
+    budget: Sequence[Reference],
+    required: Sequence[Reference],
+    resolver: Resolver,
+) -> tuple[Alarm, ...]:
+    """The alarms on keys that no requirement is about. Where there is one, it decides."""
+    uses = [_Use(reference=each, name="budget") for each in budget]
+    uses += [_Use(reference=each, name="require") for each in required]
+    for index, stage in enumerate(stages):
+        for name, references in stage.references.items():
+            uses += [_Use(reference=each, stage=index, name=name) for each in references]
+    real = cache(os.path.realpath)
+    by_file = defaultdict(list)
+    for use in uses:
+        by_file[real(use.reference.path)].append(use)
+    findings: list[_Finding] = []
+    roles: dict[int, list[tuple[Setting, Role]]] = defaultdict(list)
+    for file_uses in by_file.values():
+        path = file_uses[0].reference.path
+        for stack in hydra_layers.stacks_around(path, resolver):
+            findings += _in_stack(path, stack, file_uses, roles, stages)
+    # A key that a stage reads is accounted for. The budget's epsilon is the job's only if it is a target.
+    read = {
+        (real(use.reference.path), use.reference.keys)
+        for use in uses
+        if use.stage is not None or "target" not in words(str(use.reference.keys[-1]))
+    }
+    for index, of_stage in roles.items():
+        for setting, reason in conflicts(stages[index], of_stage):
+            if (real(setting.written.path), setting.written.keys) not in read:
+                findings.append(_Finding(seen=setting.written, reason=reason))
+    unsettled = {(real(each.seen.path), each.seen.keys): each for each in reversed(findings)}
+    for reference in required:
+        unsettled.pop((real(reference.path), reference.keys), None)
+    return tuple(_alarm(finding, resolver.folder) for finding in reversed(unsettled.values()))
+
+
+def _in_stack(
+    path: Path,
+    stack: Stack,
+    uses: list[_Use],
+    roles: dict[int, list[tuple[Setting, Role]]],
+    stages: Sequence[StageTable],
+) -> Iterator[_Finding]:
+    """What Hydra or a sweep changes. The settings that concern each stage are added to `roles`."""
+    place = hydra_layers.position_of(path, stack)
+    if place is None:
+        for entry in hydra_layers.choices_beside(path, stack):
+            yield _Finding(seen=entry, reason=f"so by default Hydra does not use {path}", is_file_name=True)
+        return
+    for gap in stack.layers[place + 1 :]:
+        if isinstance(gap, Reference):
+            reason = f"which dpcalc cannot follow, and with which Hydra may override {path}"
+            yield _Finding(seen=gap, reason=reason, is_file_name=True)
+    own = stack.layers[place]
+    assert isinstance(own, Layer)
+    layers = [layer for layer in stack.layers if isinstance(layer, Layer)]
+    settings = settings_of(layers)
+    uses = [
+        replace(use, reference=replace(use.reference, keys=(*own.package, *use.reference.keys)))
+        for use in uses
+    ]
+    if len(layers) > 1:
+        yield from _overrides(own, settings, uses)
+    yield from _sweeps(settings, uses)
+    # A release that reads from a section must not hide that section from the trainings.
+    trainings = {index for index, stage in enumerate(stages) if stage.kind in ("dp-sgd", "federated")}
+    for among in (trainings, set(range(len(stages))) - trainings):
+        for stage, setting, role in _concerns(settings, uses, among):
+            roles[stage].append((setting, role))
+
+
+def _prefixes(keys: Keys) -> list[Keys]:
+    return [keys[:length] for length in range(len(keys) + 1)]
+
+
+def _overrides(own: Layer, settings: dict[Keys, Setting], uses: list[_Use]) -> Iterator[_Finding]:
+    """The settings of other files that take the place of a key that the plan reads."""
+    read = {use.reference.keys: use.reference.value for use in uses}
+    on_the_way = {prefix for keys in read for prefix in _prefixes(keys)}
+    for keys, setting in settings.items():
+        if setting.written.path == own.path or (keys in read and same(setting.value, read[keys])):
+            continue
+        if keys in on_the_way or any(prefix in read for prefix in _prefixes(keys)):
+            yield _Finding(seen=setting.written, reason=f"which Hydra uses in place of what {own.path} says")
+
+
+def _sweeps(settings: dict[Keys, Setting], uses: list[_Use]) -> Iterator[_Finding]:
+    read_names = {words(str(use.reference.keys[-1]).rpartition(".")[2]) for use in uses}
+    read_sections = {use.reference.keys[0] for use in uses}
+    for keys, setting in settings.items():
+        if not keys or any(isinstance(key, int) for key in keys) or setting.value is None:
+            continue
+        in_sweep = keys[0] not in read_sections and words(str(keys[0])) & _SWEEPS
+        if keys[:3] in _HYDRA_SWEEPS:
+            yield _Finding(
+                seen=setting.written, reason="so Hydra may run the job many times, with other values"
+            )
+        elif in_sweep and read_names.intersection(setting.names[1:]):
+            yield _Finding(seen=setting.written, reason="which sweeps a value that the plan reads")
+
+
+def _concerns(
+    settings: dict[Keys, Setting], uses: list[_Use], stages: set[int]
+) -> Iterator[tuple[int, Setting, Role]]:
+    """Each setting with a role, for the stages that read from the nearest section around it."""
+    readers: dict[Keys, set[int]] = defaultdict(set)
+    holds_noise: set[Keys] = set()
+    for use in uses:
+        for section in _prefixes(use.reference.keys[:-1]):
+            if use.stage is not None and use.stage in stages:
+                readers[section].add(use.stage)
+            if use.name in _NOISE_KEYS and (section or len(use.reference.keys) == 1):
+                holds_noise.add(section)
+    if any(use.name == "budget" for use in uses):
+        readers[()] |= stages
+    if not any(readers.values()):
+        return
+    for keys, setting in settings.items():
+        section = next((each for each in reversed(_prefixes(keys[:-1])) if each in readers), ())
+        between = keys[len(section) : -1]
+        # An item of a list, or a table under a pyproject's [tool], stands apart from its neighbours.
+        if section == ("tool",) and between:
+            continue
+        if any(isinstance(key, int) for key in keys[len(section) :]):
+            continue
+        if any(is_unrelated(words(str(key))) for key in between):
+            continue
+        if role := role_of(setting, beside_noise=keys[:-1] in holds_noise):
+            yield from ((stage, setting, role) for stage in readers[section])
+
+
+def _alarm(finding: _Finding, folder: Path) -> Alarm:
+    seen = finding.seen
+    key = ".".join(map(str, seen.keys))
+    printable = is_harmless(seen.value) or (finding.is_file_name and hydra_layers.is_config_name(seen.value))
+    require = None
+    if not isinstance(seen.value, Unclear):
+        exact = f"[{', '.join(map(quoted, seen.keys))}]"
+        is_plain = all(name and not set(name) & set(".[") for name in map(str, seen.keys))
+        condition = f"equals = {as_toml(seen.value) if printable else quoted('ITS VALUE')}"
+        lines = (
+            "[[require]]",
+            f"file = {quoted(Path(os.path.relpath(seen.path, folder)).as_posix())}",
+            f"key = {quoted(key) if is_plain else exact}",
+            "absent = true" if seen.value is None else condition,
+        )
+        require = "\n".join(lines)
+    value = as_toml(seen.value) if printable else described(seen.value)
+    return Alarm(
+        file=str(seen.path),
+        key=key,
+        message=f"{key} in {seen.path} is {value}, {finding.reason}.",
+        require=require,
+    )

@@ -1,0 +1,165 @@
+"""Whether a setting, given its role, contradicts what a stage of the plan says."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from dpcalc.plans.configs.setting_roles import WHOLE_BATCH, Role, is_about_privacy, says_no_privacy
+from dpcalc.plans.configs.settings import Setting, words
+from dpcalc.plans.plan import StageTable
+from dpcalc.plans.values import as_number, is_off, is_open
+from dpcalc.runs.describe_federation import OTHER_STRATEGIES
+from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.runs.federation import Federation
+from dpcalc.runs.samplers import Poisson
+from dpcalc.runs.stages import Stage
+
+Roles = Sequence[tuple[Setting, Role]]
+
+_SWITCHED_OFF = "which can switch privacy off"
+_NOT_POISSON = words("shuffle shuffled shuffling sequential fixed")
+_MULTIPLIERS = (Role.ACCUMULATION, Role.DEVICES, Role.NODES)
+_LENGTHS = {Role.STEPS: ("steps", "local_steps"), Role.EPOCHS: ("epochs", "local_epochs")}
+_LEAST_TARGET = 1e-3
+"""A smaller epsilon is an optimiser's."""
+
+
+def conflicts(table: StageTable, roles: Roles) -> Iterator[tuple[Setting, str]]:
+    """The settings that could make the job cost more than the stage, each with a clause that says how."""
+    stage = table.stage
+    if isinstance(stage, Federation):
+        training, sigma = stage.training(stage.clients[0]), min(client.sigma for client in stage.clients)
+    elif isinstance(stage, DpSgd):
+        training, sigma = stage, stage.sigma
+    else:  # A history or a release plans no training.
+        training, sigma = None, 0
+    for setting, role in roles:
+        reason = _switched_off(setting, role) or _other_sampler(setting, role, training or stage)
+        if training and not reason:
+            reason = _other_noise(setting, role, sigma) or _other_length(setting, role, table, training)
+        if reason or (reason := _other_rate(setting, role, stage) or _other_server(setting, role, stage)):
+            yield setting, reason
+    if training and stage.level == "record":
+        yield from _larger_batch(table, roles, training)
+
+
+def _is_unknown(value: object) -> bool:
+    """Whether it is left to the job, or is a list that the job may sweep."""
+    return is_open(value) or (isinstance(value, list) and bool(value))
+
+
+def _switched_off(setting: Setting, role: Role) -> str | None:
+    value = setting.value
+    names_no_privacy = isinstance(value, str) and says_no_privacy(words(value[:30]))
+    if role is Role.PRIVACY_ON:
+        is_swept = isinstance(value, list) and any(map(is_off, value))
+        return _SWITCHED_OFF if is_off(value) or is_open(value) or is_swept or names_no_privacy else None
+    if role is Role.PRIVACY_OFF:
+        return None if is_off(value) else _SWITCHED_OFF
+    return _SWITCHED_OFF if role is Role.MODE and names_no_privacy else None
+
+
+def _other_sampler(setting: Setting, role: Role, stage: Stage) -> str | None:
+    value = setting.value
+    denies = role is Role.POISSON and (is_off(value) or _is_unknown(value))
+    names_another = role is Role.SAMPLER and isinstance(value, str) and words(value[:30]) & _NOT_POISSON
+    if (denies or names_another) and stage.level == "record":
+        samplers = {part.sampler.name for part in stage.parts(1) if isinstance(part, DpSgd)}
+        if samplers & {"poisson", "truncated"}:
+            return "while the plan counts on Poisson sampling"
+    return None
+
+
+def _other_rate(setting: Setting, role: Role, stage: Stage) -> str | None:
+    if role is not Role.DROP_LAST or is_off(setting.value) or stage.level != "record":
+        return None
+    trainings = map(stage.training, stage.clients) if isinstance(stage, Federation) else [stage]
+    if any(
+        isinstance(each, DpSgd) and each.sampler == Poisson() and each.rate.numerator > 1
+        for each in trainings
+    ):
+        return "so Opacus samples at a higher rate than the plan's, unless the stage says `drop_last`"
+    return None
+
+
+def _other_server(setting: Setting, role: Role, stage: Stage) -> str | None:
+    name = "".join(filter(str.isalpha, str(setting.value)[:100].rpartition(".")[2])).lower()
+    if role is Role.STRATEGY and stage.level == "client" and name in OTHER_STRATEGIES:
+        return "and the server's noise hides a client only around FedAvg"
+    return None
+
+
+def _other_noise(setting: Setting, role: Role, sigma: float) -> str | None:
+    value, number = setting.value, as_number(setting.value)
+    unknown = _is_unknown(value)
+    if role is Role.TARGET and (unknown or (number or 0) >= _LEAST_TARGET):
+        return "so the job may choose its own noise for that target"
+    if role is Role.NOISE:
+        is_lower = number is not None and 0 <= number < sigma
+        return "which can be less noise than the plan's" if is_lower or unknown or value is False else None
+    if role is Role.NOISE_SCHEDULE and not (is_off(value) or number == 1 or value == "constant"):
+        return "so the noise may fall during training"
+    if role is Role.CLIP_NORM:
+        # Elsewhere, an empty clip norm is that of the trainer's ordinary clipping.
+        is_empty = is_off(value) and any(map(is_about_privacy, setting.names))
+        return "so gradients may go unclipped" if is_empty or number == math.inf else None
+    return None
+
+
+def _other_length(setting: Setting, role: Role, table: StageTable, training: DpSgd) -> str | None:
+    stage = table.stage
+    number = math.inf if _is_unknown(setting.value) else as_number(setting.value) or 0
+    if number <= 0:
+        return None
+    if role is Role.ROUNDS and isinstance(stage, Federation) and number > stage.rounds:
+        return "which can be more rounds than the plan's"
+    if role not in _LENGTHS or stage.level != "record":
+        return None
+    other = Role.EPOCHS if role is Role.STEPS else Role.STEPS
+    if any(name in table.references for name in _LENGTHS[other]):
+        return f"so the job may not go by the {other.name.lower()} that the plan reads"
+    planned = training.steps if role is Role.STEPS else training.epochs
+    if isinstance(stage, Federation) and stage.local:
+        planned = float((stage.local.steps if role is Role.STEPS else stage.local.epochs) or 0)
+    return "which can be a longer training than the plan's" if number > planned else None
+
+
+def _larger_batch(table: StageTable, roles: Roles, training: DpSgd) -> Iterator[tuple[Setting, str]]:
+    local = table.stage.local if isinstance(table.stage, Federation) else None
+    if training.sampler.charged_by_epoch and (local.epochs if local else training.stated_epochs):
+        return  # It pays for each epoch, whatever the batch.
+    # A federation's nodes are its clients, and a sampling rate is already over all devices.
+    kinds = _MULTIPLIERS if training.dataset_size and not local else (Role.ACCUMULATION,)
+    factors = [(setting, role, _factor(setting.value, role)) for setting, role in roles if role in kinds]
+    read = table.references.get("batch_size", ())
+    if any(words(str(reference.keys[-1])) & WHOLE_BATCH for reference in read):
+        return
+    planned = local.batch_size if local else math.floor(training.rate * (training.dataset_size or 0))
+    if planned:
+        sizes = [setting.value for setting, role in roles if role is Role.BATCH]
+        sizes = [reference.value for reference in read[:1] if len(read) == 1] or sizes
+        if not sizes and not read:
+            return
+        smallest_part = max(as_number(size) or 1 for size in sizes or [each.value for each in read])
+        most = {kind: max((n for _, role, n in factors if role is kind), default=1) for kind in _MULTIPLIERS}
+        if smallest_part * math.prod(most.values()) <= planned:
+            return
+    elif not table.references.keys() & {"q", "sample_rate"}:
+        return
+    for setting, _, factor in factors:
+        if factor > 1:
+            yield setting, "and the plan's batch does not multiply it in"
+
+
+def _factor(value: object, role: Role) -> float:
+    """How many times larger the setting makes a batch. Infinite where only the job knows."""
+    if role is not Role.ACCUMULATION:
+        if isinstance(value, list):
+            return max(len(value), 1)
+        if isinstance(value, str) and "," in value:
+            return len(value.strip(", ").split(","))
+    if is_off(value):
+        return 1
+    number = as_number(value)
+    if number is None or (number < 0 and role is not Role.ACCUMULATION):
+        return math.inf
+    return max(number, 1)

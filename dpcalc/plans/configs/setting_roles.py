@@ -1,0 +1,157 @@
+"""What a setting is for, as far as its name tells. The names are those of common training libraries."""
+
+from enum import Enum, auto
+
+from dpcalc.plans.configs.settings import Setting, Words, words
+
+
+class Role(Enum):
+    """The part that a setting can play in what a run spends."""
+
+    PRIVACY_ON = auto()
+    PRIVACY_OFF = auto()
+    MODE = auto()
+    POISSON = auto()
+    SAMPLER = auto()
+    TARGET = auto()
+    NOISE = auto()
+    NOISE_SCHEDULE = auto()
+    CLIP_NORM = auto()
+    STEPS = auto()
+    EPOCHS = auto()
+    ROUNDS = auto()
+    BATCH = auto()
+    DROP_LAST = auto()
+    STRATEGY = auto()
+    ACCUMULATION = auto()
+    DEVICES = auto()
+    NODES = auto()
+
+
+PRIVACY = words("dp dpsgd ldp cdp fastdp opacus privacy private privatize privately")
+WHOLE_BATCH = words("total global logical effective virtual lot expected")
+_UNRELATED = words(
+    "wandb mlflow tensorboard comet neptune log logs logger loggers logging hub checkpoint checkpointing "
+    "eval evaluation val valid validation test testing inference predict generation generate profiler "
+    "scheduler schedule lr warmup augment augmentation augmentations transforms attack diffusion "
+    "stopping resources parallel parallelism mesh hydra dpcalc"
+)
+
+_ON = words("use enable enabled enables with is do apply add active activate on make")
+_OFF = words("disable disabled no non not without skip off")
+_JOINED_OFF = words("nonprivate nondp nodp noprivacy")
+_KIND = words("mode type method mechanism algorithm")
+_OF_PRIVACY = words(
+    "train training differential differentially diff sgd engine local central client server side level "
+    "gradient gradients grad gaussian flag args arguments config cfg params settings options init"
+)
+_PARTS_OF_PRIVACY = words("noise clip clipping")
+_COUNTING = words("max maximum min num n nb number of total train training local server count")
+_ACCUMULATING = words("accumulation accumulate accum accumulations acc")
+
+_COUNTS = {
+    Role.STEPS: words("steps step iters iter iterations updates"),
+    Role.EPOCHS: words("epochs epoch passes"),
+    Role.ROUNDS: words("rounds"),
+    Role.DEVICES: words("devices gpus ngpu ngpus replicas nproc"),
+    Role.NODES: words("nodes nnodes machines"),
+}
+_DEVICES = {
+    words(name) for name in ("world size", "num processes", "n gpu", "num gpu", "gpu ids", "device ids")
+}
+_CLIPPING = words(
+    "max grad gradient gradients norm clip clipping l2 per sample example threshold bound val value"
+)
+
+
+def is_unrelated(name: Words) -> bool:
+    """Whether a section's name says that it is not about the private training."""
+    return bool(name & _UNRELATED) and not _is_noise_schedule(name)
+
+
+def _is_noise_schedule(name: Words) -> bool:
+    return "noise" in name and name - PRIVACY - words("schedule scheduler decay gamma rate") == {"noise"}
+
+
+def is_about_privacy(name: Words) -> bool:
+    """Whether a section's name says that it holds the privacy settings."""
+    return bool(name & PRIVACY) and name <= PRIVACY | _OF_PRIVACY | _PARTS_OF_PRIVACY
+
+
+def says_no_privacy(name: Words) -> bool:
+    """Whether a name is like `non_private` or `disable_dp`."""
+    negated = bool(name & _JOINED_OFF) or bool(name & _OFF and name & PRIVACY)
+    return negated and name <= PRIVACY | _OF_PRIVACY | _PARTS_OF_PRIVACY | _ON | _OFF | _JOINED_OFF | _KIND
+
+
+def role_of(setting: Setting, *, beside_noise: bool) -> Role | None:
+    """`beside_noise` says that its section holds the noise that the plan reads."""
+    *sections, name = setting.names or [Words()]
+    # As in Weights & Biases's `max_steps: {value: 9}`, or Lightning's accumulation by epoch.
+    if sections and (name == {"value"} or "".join(name).isdigit()):
+        *sections, name = sections
+    elif sections and name <= words("steps batches") and sections[-1] & _ACCUMULATING:
+        name |= sections[-1]
+    parent = sections[-1] if sections else Words()
+    in_privacy = is_about_privacy(parent) or bool(name & PRIVACY)
+    if parent and parent <= _PARTS_OF_PRIVACY and any(map(is_about_privacy, sections)):
+        in_privacy = True
+    is_schedule = parent != {"noise"} and _is_noise_schedule(parent) and any(map(is_about_privacy, sections))
+    if is_schedule and name <= _ON | _KIND | words("name target gamma"):
+        return Role.NOISE_SCHEDULE
+    near = in_privacy or beside_noise
+    return _switch(name, in_privacy, near) or _of_noise(name - PRIVACY, in_privacy, near) or _of_size(name)
+
+
+def _switch(name: Words, in_privacy: bool, near: bool) -> Role | None:
+    if says_no_privacy(name):
+        return Role.PRIVACY_OFF
+    subject = name - _ON - _OFF - _KIND
+    if is_about_privacy(subject) and not subject & _PARTS_OF_PRIVACY:
+        return Role.PRIVACY_ON
+    is_bare_switch = not subject and bool(name - _KIND) and near
+    is_part = bool(subject & _PARTS_OF_PRIVACY) and subject <= _PARTS_OF_PRIVACY | _OF_PRIVACY | PRIVACY
+    if is_bare_switch or (is_part and near and name & (_ON | _OFF)):
+        return Role.PRIVACY_OFF if name & _OFF else Role.PRIVACY_ON
+    if name & _KIND:
+        return Role.PRIVACY_ON if in_privacy and not subject else Role.MODE
+    return None
+
+
+def _of_noise(name: Words, in_privacy: bool, near: bool) -> Role | None:
+    if name - _ON - words("sampling sample sampler subsampling loader") == {"poisson"}:
+        return Role.POISSON
+    if name - {"batch"} in ({"sampling"}, {"sampler"}):
+        return Role.SAMPLER
+    if name - {"target", "budget"} in ({"epsilon"}, {"eps"}) and ("target" in name or near):
+        return Role.TARGET
+    if name == {"noise", "multiplier"} or (in_privacy and name in ({"sigma"}, {"noise"}, {"noise", "mult"})):
+        return Role.NOISE
+    if in_privacy and _is_noise_schedule(name):
+        return Role.NOISE_SCHEDULE
+    if name <= _CLIPPING and name & words("norm clip clipping"):
+        return Role.CLIP_NORM
+    return None
+
+
+def _of_size(name: Words) -> Role | None:
+    if name - words("train data dataloader loader batch") == {"drop", "last"}:
+        return Role.DROP_LAST
+    if name & words("strategy aggregator aggregation") and name <= words(
+        "strategy aggregator aggregation server name"
+    ):
+        return Role.STRATEGY
+    counted = name - _COUNTING - PRIVACY - {"per", "node"}
+    for role, units in _COUNTS.items():
+        if len(counted) == 1 and counted <= units and ("per" not in name or role is Role.DEVICES):
+            return role
+    if name in _DEVICES:
+        return Role.DEVICES
+    if len(rest := counted - words("grad gradient gradients steps step batches iter iters")) == 1:
+        if rest <= _ACCUMULATING and name != {"acc"}:
+            return Role.ACCUMULATION
+        if rest == {"virtual"}:
+            return Role.ACCUMULATION
+    if counted - words("size device gpu micro") == {"batch"} and not name & (WHOLE_BATCH | {"max"}):
+        return Role.BATCH
+    return None

@@ -1,0 +1,1 @@
+"""The saved states of accountants: dpcalc's own, Opacus's and Flower's."""

@@ -1,0 +1,1 @@
+"""What the functions return. A result's attributes are the keys of its JSON."""

@@ -1,0 +1,70 @@
+"""What the functions for one run return."""
+
+from dataclasses import dataclass
+
+from dpcalc.accounting.methods import Kind
+from dpcalc.budget.measures import Measure
+from dpcalc.runs.samplers import Adjacency
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guarantee:
+    """An (epsilon, delta) guarantee, with the run and the assumptions that it holds for."""
+
+    epsilon: float
+    """Never below the true epsilon at `delta`, where `kind` is "bound"."""
+    epsilon_lower: float | None
+    """What a proven attack reaches, or None where none is proven."""
+    delta: float
+    sigma: float | None
+    """This, q, the epochs and the sizes describe the run's one training. With several, they are None."""
+    q: float | None
+    steps: int
+    """Of DP-SGD, over all stages and repeats."""
+    epochs: float | None
+    batch_size: int | None
+    dataset_size: int | None
+    max_batch_size: int | None
+    method: str
+    kind: Kind
+    tolerance: float
+    sampling: str | None
+    """None where the stages have no one sampler."""
+    adjacency: Adjacency
+    group_size: int
+    epsilon_if_shuffled: float | None
+    """Under Poisson sampling, what the run could claim if its loader shuffles instead."""
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpsilonResult(Guarantee):
+    """What a run spends at a given delta."""
+
+    max_epsilon: float | None
+    passed: bool | None
+    """Whether `epsilon` is at most `max_epsilon`, or None without one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeltaResult(Guarantee):
+    """What a run spends at a given epsilon. Here `delta` is the upper bound."""
+
+    delta_lower: float | None
+    delta_if_shuffled: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SolvedResult(Guarantee):
+    """The run that just meets a target. Among stages, sigma, q and the length are the solved one's."""
+
+    sigma: float
+    q: float
+    epochs: float
+    target: Measure
+    target_value: float
+    mu: float | None
+    """The certified mu, where that was the target. It holds for deltas from `delta_floor` up."""
+    delta_floor: float | None
+    advantage: float | None
+    """The certified advantage, where that was the target."""

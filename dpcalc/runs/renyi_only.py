@@ -1,0 +1,53 @@
+"""The stages that only an event of dp-accounting makes, and that compose only in Renyi DP.
+
+Like any stage they are plain, valid numbers. They hold nothing of the event that they were read from.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dpcalc.runs.releases import Release
+from dpcalc.runs.stages import Stage
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenyiOnly(Release):
+    mechanism = "renyi"
+
+    def scaled(self, records: int) -> Release:
+        return self  # It is refused for groups, and its analysis is for the run's own adjacency.
+
+    def keys(self) -> dict[str, Any]:
+        return {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearRenyi(RenyiOnly):
+    """A release whose Renyi divergence of order a is at most xi + rho a."""
+
+    rho: float
+    xi: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomisedResponse(RenyiOnly):
+    """The record's own bucket or, with the chance `noise`, a uniform draw from two or more `buckets`."""
+
+    noise: float
+    buckets: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class BestOfRuns(RenyiOnly):
+    """The best of a random number of runs of `stages`, `mean` on average.
+
+    The number is truncated negative binomial with this `shape`, or Poisson where that is infinite.
+    """
+
+    stages: tuple[Stage, ...]
+    mean: float
+    shape: float
+
+    @property
+    def least_records(self) -> int:
+        return max(stage.least_records for stage in self.stages)

@@ -1,0 +1,51 @@
+"""How a user's data is to become examples."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dpcalc.errors import InputError
+from dpcalc.options.data import DataOptions, Layout, Missing
+from dpcalc.options.option import read
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings:
+    """`DataOptions`, validated."""
+
+    label: str | None = None
+    columns: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    group: str | None = None
+    group_option: str = "`group`"
+    """What messages call the option that named it."""
+    window: int | None = None
+    stride: int | None = None
+    missing: Missing = "refuse"
+    decimal: str | None = None
+    """The mark itself."""
+    encoding: str | None = None
+    no_header: bool = False
+    sheet: str | None = None
+    layout: Layout | None = None
+    image_size: int | None = None
+    unscaled: bool = False
+    test_data: object = None
+    val_fraction: float | None = None
+    test_fraction: float | None = None
+    limit: int | None = None
+
+
+def describe_data(options: Mapping[str, object]) -> DataSettings:
+    """Validate the options, before any data is read.
+
+    >>> describe_data({"window": "1e2", "decimal": "Comma"}).window
+    100
+    """
+    settings = DataSettings(**read(DataOptions, options))
+    if settings.stride and not settings.window:
+        raise InputError("`stride` is the step from one window to the next. Give `window` too.")
+    if (settings.val_fraction or 0) + (settings.test_fraction or 0) >= 1:
+        raise InputError("`val_fraction` and `test_fraction` leave nothing to train on. Make them smaller.")
+    return settings
