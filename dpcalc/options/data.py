@@ -10,6 +10,7 @@ from dpcalc.options.option import Option
 from dpcalc.runs.limits import Limit
 from dpcalc.runs.parsing import choice, shown
 
+TaskName = Literal["classification", "regression", "next-token"]
 Missing = Literal["refuse", "drop", "fill"]
 Layout = Literal["nchw", "nhwc", "nhw", "ncl", "nlc"]
 
@@ -53,6 +54,12 @@ _table = partial(Option, heading="Tables")
 
 
 class DataOptions(TypedDict, total=False):
+    task: Annotated[
+        Word,
+        data(
+            Choice(get_args(TaskName)), f"One of {', '.join(get_args(TaskName))}.", default="from the label"
+        ),
+    ]
     test_data: Annotated[object, data(SOURCE, "A test set in the same form.", default="a part of `data`")]
     limit: Annotated[Number, data(_ROWS, "Use a seeded subset of this many examples.")]
     val_fraction: Annotated[

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dpcalc.errors import InputError
-from dpcalc.options.data import DataOptions, Layout, Missing
+from dpcalc.options.data import DataOptions, Layout, Missing, TaskName
 from dpcalc.options.option import read
 
 
@@ -12,6 +12,7 @@ from dpcalc.options.option import read
 class DataSettings:
     """`DataOptions`, validated."""
 
+    task: TaskName | None = None
     label: str | None = None
     columns: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
@@ -44,6 +45,8 @@ def describe_data(options: Mapping[str, object]) -> DataSettings:
     100
     """
     settings = DataSettings(**read(DataOptions, options))
+    if settings.task in ("regression", "next-token"):
+        raise InputError(f"dpcalc cannot train for `task` {settings.task} yet. Use classification.")
     if settings.stride and not settings.window:
         raise InputError("`stride` is the step from one window to the next. Give `window` too.")
     if (settings.val_fraction or 0) + (settings.test_fraction or 0) >= 1:
