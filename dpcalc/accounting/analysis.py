@@ -13,7 +13,7 @@ from dpcalc.errors import NoAnalysisError
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.releases import EpsilonDelta, Gaussian, Laplace, Mixture, Zcdp
 from dpcalc.runs.run import Run
-from dpcalc.runs.samplers import Fixed, Poisson, Shuffle, Truncated
+from dpcalc.runs.samplers import Fixed, Poisson, PublicDraw, Shuffle, Truncated
 from dpcalc.runs.stages import Stage
 
 
@@ -105,6 +105,8 @@ def _of_dp_sgd(piece: DpSgd, run: Run) -> _Charge:
             return _Charge(pair=sgd.sampled(q, 2 * shift), attained=True)
         case Fixed():
             return _Charge(pair=sgd.either_order(q, 2 * shift), attained=False)
+        case PublicDraw():
+            return _Charge(pair=sgd.occasional(q, math.sqrt(squared) * shift), attained=False)
         case Truncated():
             assert piece.dataset_size is not None
             assert piece.max_batch_size is not None

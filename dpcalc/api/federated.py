@@ -62,7 +62,8 @@ def federated(**options: Unpack[FederatedOptions]) -> FederatedResult:
         coarse = meter.for_drawing()
 
         def epsilon_after(client: int, rounds: int) -> float:
-            shorter = _federation(run).training(replace(run.clients[client], rounds=rounds))
+            own = run.clients[client]
+            shorter = _federation(run).training(replace(own, rounds=min(rounds, own.rounds)))
             return coarse.epsilon(run.with_stage(0, shorter)).upper if rounds else 0.0
 
         with keeping(result):
@@ -109,6 +110,8 @@ def _result(
         clients=federation.population,
         clients_per_round=float(federation.clients_per_round),
         rounds=federation.rounds,
+        max_participations=federation.max_participations,
+        count_sigma=federation.count_sigma,
         batch_size=local.batch_size if local else None,
         local_epochs=float(local.epochs) if local and local.epochs else None,
         local_steps=local.steps if local else None,
@@ -168,8 +171,20 @@ def _on_options(options: Mapping[str, object], result: FederatedResult) -> list[
 
 def _on_clients(federation: Federation, *, solved: bool) -> list[str]:
     said = []
-    if federation.client_sampling == "fixed" and federation.clients_per_round < federation.population:
+    if federation.is_capped and federation.client_sampling != "fixed":
+        said.append("A cap makes each draw depend on the earlier ones, so it counts and the draws do not.")
+    elif (
+        not (federation.is_amplified or federation.is_capped)
+        and federation.clients_per_round < federation.population
+    ):
         said.append("A client can be drawn in every round, so all rounds count, with no amplification.")
+        if federation.local is None:
+            said.append("If a trusted server draws them at random, `client_sampling` uniform gives far less.")
+    if federation.count_sigma is not None:
+        said.append(
+            "This holds if a round's noise is sized by the norm at which it was clipped. Flower 1.42's "
+            "adaptive wrappers size it by the next round's norm, which can be smaller."
+        )
     batch = federation.local.batch_size if federation.local else 0
     if small := sum(client.count for client in federation.clients if (client.size or 0) < batch):
         said.append(

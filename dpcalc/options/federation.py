@@ -16,6 +16,7 @@ from dpcalc.options.kinds import (
     NoiseLevel,
     Number,
     Numbers,
+    Real,
     Several,
     Word,
 )
@@ -65,6 +66,9 @@ class _Clients(TypedDict, total=False):
     clients_per_round: Annotated[
         Number, _federation(Count(limits.CLIENTS), "How many clients train in a round.")
     ]
+    max_participations: Annotated[
+        Number, _federation(Count(limits.STEPS), "No client trains in more rounds than this.")
+    ]
     sigma: Annotated[
         Numbers,
         _federation(
@@ -99,8 +103,15 @@ class FederationKeys(_Clients, Batch, Sampling, total=False):
         Word,
         _server(
             Choice(get_args(ClientSampling)),
-            "How the server draws clients: a fixed number, or poisson.",
+            "How the server draws clients: fixed (in any way), uniform (at random) or poisson.",
             default="fixed, as in Flower",
+        ),
+    ]
+    count_sigma: Annotated[
+        Number,
+        _server(
+            Real(limits.COUNT_SIGMA),
+            "Adaptive clipping: the deviation of the noise on the count of clipped updates.",
         ),
     ]
     fixed_denominator: Annotated[

@@ -3,7 +3,7 @@
 from typing import Annotated, TypedDict
 
 from dpcalc.options.federation import LEVEL, FederationKeys
-from dpcalc.options.kinds import PATH, TEXT, Choice, Exact, File, Number, Real, Word
+from dpcalc.options.kinds import PATH, SWITCH, TEXT, Choice, Exact, File, Flag, Number, Real, Word
 from dpcalc.options.option import Group, Option
 from dpcalc.options.run import Method, Target, Tolerance, Unit
 from dpcalc.options.stages import MECHANISMS, Mechanism, StageKeys
@@ -34,6 +34,9 @@ class StatementKeys(TypedDict, total=False):
         Option(
             Choice(("counted", "not-counted", "public-data", "none")), "How the hyperparameters were chosen."
         ),
+    ]
+    secure_aggregation: Annotated[
+        Flag, Option(SWITCH, "The server sees only the sum of the clients' updates.")
     ]
     code: Annotated[Word, Option(TEXT, "Where a reviewer finds the training code.")]
 

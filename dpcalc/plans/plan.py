@@ -42,6 +42,6 @@ class Plan:
     """It has a stage for each of `tables`."""
     tables: tuple[StageTable, ...]
     budget: Target
-    statement: Mapping[str, str]
+    statement: Mapping[str, str | bool]
     requirements: tuple[Requirement, ...]
     alarms: tuple[Alarm, ...]

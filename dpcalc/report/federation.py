@@ -6,6 +6,11 @@ from dpcalc.report.model import Block, Column, Report, Table
 from dpcalc.results.federated import FederatedResult
 
 _MOST_ROWS = 20
+_DRAWS = {
+    "fixed": "a fixed number of clients, who all reply",
+    "uniform": "uniform at random, by a trusted server, and all reply",
+    "poisson": "poisson, with a fixed denominator",
+}
 
 
 def federated_report(result: FederatedResult) -> Report:
@@ -88,6 +93,8 @@ def _facts(result: FederatedResult) -> dict[str, str]:
         f"{rounding.counted(result.clients, 'client')}, {rounding.counted(result.rounds, 'round')}, "
         f"{drawn} in each round{average}"
     )
+    if result.max_participations is not None:
+        facts["Each client"] = f"trains in at most {rounding.counted(result.max_participations, 'round')}"
     facts |= _at_record_level(result) if result.level == "record" else _at_client_level(result)
     facts["Method"] = assumptions.method(result.method, result.kind)
     if result.epsilon_if_shuffled is not None and result.epsilon_if_shuffled > result.epsilon * (1 + 1e-9):
@@ -112,12 +119,14 @@ def _at_record_level(result: FederatedResult) -> dict[str, str]:
 
 def _at_client_level(result: FederatedResult) -> dict[str, str]:
     weights = "equal weights" if result.weights == "equal" else "weights by size"
-    poisson = result.client_sampling == "poisson"
+    count = (
+        f", and {rounding.exact(result.count_sigma)} to the count of clipped ones"
+        if result.count_sigma
+        else ""
+    )
     return {
-        "Server": f"adds noise to FedAvg's mean of clipped updates, {weights}",
+        "Server": f"adds noise to FedAvg's mean of clipped updates, {weights}{count}",
         "Strategy": "no bound holds if the wrapper is around FedAdam, FedMedian or the like",
-        "Sampling": "poisson, with a fixed denominator"
-        if poisson
-        else "a fixed number of clients, who all reply",
+        "Sampling": _DRAWS[result.client_sampling or "fixed"],
         "Protects": f"all of one client's data, under {result.adjacency} adjacency",
     }

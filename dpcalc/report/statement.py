@@ -86,13 +86,16 @@ def _guarantee(result: StatementResult) -> list[Block]:
         f"for deltas from {rounding.exact(result.delta_floor)} up" if result.delta_floor else "at every delta"
     )
     federated = any(row.mechanism in ("federated", "flower") for row in result.rows)
+    trust = wording.TRUST[result.level if federated else "central"]
+    if federated and result.secure_aggregation:
+        trust = wording.TRUST_UNDER_SECURE_AGGREGATION[result.level]
     facts = {
         "Unit of privacy": "one client with all its records" if result.level == "client" else _unit(result),
         "A record is": result.record or _NOT_STATED,
         "Adjacency": f"{result.adjacency}: {wording.ADJACENCY[result.adjacency]}",
         "Data": result.data or _NOT_STATED,
         "Released": result.output or _NOT_STATED,
-        "Trust": wording.TRUST[result.level if federated else "central"],
+        "Trust": trust,
         "Gaussian DP": "no mu holds" if math.isinf(result.mu) else f"mu = {mu}, {floor}",
         "Budget": f"{result.measure} {rounding.exact(result.budget)}, {_met(result)}",
     }

@@ -15,6 +15,14 @@ TRUST = {
     "client": "central DP. The server sees the clients' updates, and is trusted to add the noise.",
 }
 
+TRUST_UNDER_SECURE_AGGREGATION = {
+    "record": f"{TRUST['record']} Secure aggregation also hides each update, for which no credit is taken.",
+    "client": (
+        "central DP, with secure aggregation. The server sees no single update, but it sees their sum "
+        "without noise, and is trusted to add that. Each client is trusted to clip its own update."
+    ),
+}
+
 CLIPPING = (
     "Each {unit}'s contribution to a step is clipped in L2 norm, and the sum gets Gaussian noise of sigma "
     "times that norm."

@@ -143,4 +143,5 @@ class StatementResult(CheckResult):
     record: str | None
     output: str | None
     tuning: str | None
+    secure_aggregation: bool | None
     code: str | None

@@ -43,6 +43,8 @@ class FederatedResult:
     clients: int
     clients_per_round: float
     rounds: int
+    max_participations: int | None
+    count_sigma: float | None
     batch_size: int | None
     local_epochs: float | None
     local_steps: int | None

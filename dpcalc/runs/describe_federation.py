@@ -12,6 +12,8 @@ from dpcalc.runs.dp_sgd import require_cap
 from dpcalc.runs.federation import Client, Federation, LocalTraining
 from dpcalc.runs.samplers import SAMPLERS, Poisson
 
+_SERVER_OPTIONS = ("weights", "client_sampling", "fixed_denominator", "count_sigma")
+
 PLAIN_MEANS = ("fedavg", "fedprox")
 """Flower's strategies that return the weighted mean of the clients' updates."""
 OTHER_STRATEGIES = (
@@ -25,7 +27,7 @@ def describe_federation(values: Mapping[str, Any]) -> Federation:
     clients = _clients(values, whole_clients)
     if whole_clients:
         _require_server(values)
-    elif unused := [name for name in ("weights", "client_sampling", "fixed_denominator") if values.get(name)]:
+    elif unused := [name for name in _SERVER_OPTIONS if values.get(name, False) is not False]:
         raise InputError(f"`{unused[0]}` matters only at `level` client. Add that, or leave it out.")
     weights = values.get("weights", "size" if "client_sizes" in values else "equal")
     if weights == "size" and "client_sizes" not in values:
@@ -37,7 +39,9 @@ def describe_federation(values: Mapping[str, Any]) -> Federation:
         client_sampling=values.get("client_sampling", "fixed"),
         clients_per_round=_per_round(values, sum(client.count for client in clients)),
         weights=weights,
-    )
+        max_participations=values.get("max_participations"),
+        count_sigma=values.get("count_sigma"),
+    ).with_length(values["rounds"])
 
 
 def _clients(values: Mapping[str, Any], whole_clients: bool) -> tuple[Client, ...]:

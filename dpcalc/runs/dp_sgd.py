@@ -9,7 +9,7 @@ from typing import Any, Self
 from dpcalc import rounding
 from dpcalc.errors import InputError
 from dpcalc.runs import limits
-from dpcalc.runs.samplers import SAMPLERS, Adjacency, Poisson, Sampler
+from dpcalc.runs.samplers import SAMPLERS, Adjacency, Poisson, PublicDraw, Sampler
 from dpcalc.runs.stages import Level, Stage
 
 
@@ -23,7 +23,7 @@ class DpSgd(Stage):
     steps: int
     stated_epochs: Fraction | int | None = None
     """The passes over the data, where those are known and not only the steps."""
-    sampler: Sampler = field(default_factory=Poisson)
+    sampler: Sampler | PublicDraw = field(default_factory=Poisson)
     dataset_size: int | None = None
     max_batch_size: int | None = None
     denominator: int = field(default=1, compare=False)

@@ -10,10 +10,10 @@ from dpcalc import rounding
 from dpcalc.errors import InputError
 from dpcalc.runs import limits
 from dpcalc.runs.dp_sgd import DpSgd, batch_rate
-from dpcalc.runs.samplers import Adjacency, Sampler, Shuffle
+from dpcalc.runs.samplers import Adjacency, Poisson, PublicDraw, Sampler, Shuffle
 from dpcalc.runs.stages import Level, Stage
 
-ClientSampling = Literal["fixed", "poisson"]
+ClientSampling = Literal["fixed", "uniform", "poisson"]
 Weights = Literal["size", "equal"]
 
 UNAMPLIFIED = "unamplified"
@@ -22,6 +22,7 @@ CLIENT_DRAWS = {
         "Each client joins each round independently and in secret, and the server divides by a constant."
     ),
     "fixed, of clients": "Each round draws a fresh set of clients of one size, at random and in secret.",
+    "uniform, of clients": PublicDraw.sentence,
     UNAMPLIFIED: "A client can be in every round. No amplification by sampling is claimed.",
 }
 """How a server can draw its clients, and what a privacy statement says of each."""
@@ -84,6 +85,9 @@ class Federation(Stage):
     clients_per_round: int | Fraction
     """Under Poisson sampling of clients, the expected number."""
     weights: Weights
+    max_participations: int | None = None
+    count_sigma: float | None = None
+    """With adaptive clipping, the deviation of the noise on the count of clipped updates."""
 
     @property
     def level(self) -> Level:
@@ -98,6 +102,15 @@ class Federation(Stage):
     def heaviest(self) -> int:
         """The place of the client whose update can weigh the most."""
         return self.clients.index(max(self.clients, key=self.share))
+
+    @property
+    def is_capped(self) -> bool:
+        return (self.max_participations or self.rounds) < self.rounds
+
+    @property
+    def is_amplified(self) -> bool:
+        """Whether the draws earn credit. Under a cap they depend on earlier ones, so only the cap counts."""
+        return self.client_sampling != "fixed" and not self.is_capped
 
     @property
     def least_records(self) -> int:
@@ -119,7 +132,7 @@ class Federation(Stage):
     def require_analysis(self, adjacency: Adjacency, group_size: int) -> None:
         if self.local is not None:
             self.local.sampler.require_analysis(adjacency, group_size)
-        elif adjacency == "add-remove" and self.client_sampling == "fixed":
+        elif adjacency == "add-remove" and self.client_sampling != "poisson":
             raise InputError(
                 "`level` client has no valid analysis under `adjacency` add-remove: adding a client changes "
                 "the others' weights in the average. Use zero-out or replace."
@@ -129,9 +142,14 @@ class Federation(Stage):
         raise TypeError("A federation is accounted client by client. See Run.of_client.")
 
     def keys(self) -> dict[str, Any]:
-        keys = {"clients": self.population, "rounds": self.rounds}
+        keys = {
+            "clients": self.population,
+            "rounds": self.rounds,
+            "max_participations": self.max_participations,
+        }
         if self.local is None:
-            return keys | {"clients_per_round": float(self.clients_per_round), "weights": self.weights}
+            server = {"weights": self.weights, "count_sigma": self.count_sigma}
+            return keys | {"clients_per_round": float(self.clients_per_round)} | server
         return keys | {
             "batch_size": self.local.batch_size,
             "max_batch_size": self.local.max_batch_size,
@@ -149,45 +167,65 @@ class Federation(Stage):
 
     def assumptions(self) -> dict[str, str]:
         if self.local is not None:
-            return self.training(self.clients[0]).assumptions()
-        return {
-            f"Sampling: {self._sampling}": CLIENT_DRAWS[self._sampling],
-            "Aggregation": "The noise is added to the plain mean of the clipped updates, as around FedAvg.",
-        }
+            said = self.training(self.clients[0]).assumptions()
+        else:
+            said = {
+                f"Sampling: {self._sampling}": CLIENT_DRAWS[self._sampling],
+                "Aggregation": "The noise is added to the plain mean of clipped updates, as in FedAvg.",
+            }
+        if self.is_capped:
+            said["Participation"] = "No client trains in more rounds than its stage's max_participations."
+        if self.count_sigma is not None:
+            said["Adaptive clipping"] = (
+                "A round's noise is sized by the norm at which that round was clipped."
+            )
+        return said
 
     def training(self, client: Client) -> DpSgd:
         """All that is released about one client, whose `sigma` and `rounds` may have been replaced."""
-        # A client that is charged for every round is not really drawn in all of them.
-        always_drawn = self.clients_per_round == self.population
-        if self.local is not None:
-            assert client.size is not None
-            stage, exact = self.local.stage(client.size, client.sigma, client.rounds), always_drawn
-        elif self.client_sampling == "fixed":
-            # As with shuffling, a client counts at most once a round, and cannot be added or removed.
-            sigma, exact = self.effective_sigma(client), always_drawn
-            stage = DpSgd(rate=Fraction(1), sigma=sigma, steps=client.rounds, sampler=Shuffle())
+        if self.local is None:
+            stage = self._rounds_at_server(client)
         else:
-            sigma = self.effective_sigma(client)
-            exact = limits.SIGMA.least <= sigma <= limits.SIGMA.most
-            # Below the least sigma that is accounted with sampling, the bound without it still holds.
-            drawn = self.clients_per_round if sigma >= limits.SIGMA.least else self.population
-            rate = Fraction(drawn, self.population)
-            stage = DpSgd(rate=rate, sigma=min(sigma, limits.SIGMA.most), steps=client.rounds)
-        return replace(stage, name=self.name, repeat=self.repeat, stand_in=self.stand_in or not exact)
+            assert client.size is not None
+            stage = self.local.stage(client.size, client.sigma, client.rounds)
+            # A client that is charged for every round is not really drawn in all of them.
+            stage = replace(stage, stand_in=self.clients_per_round < self.population)
+        stand_in = stage.stand_in or self.stand_in or self.is_capped or self.count_sigma is not None
+        return replace(stage, name=self.name, repeat=self.repeat, stand_in=stand_in)
+
+    def _rounds_at_server(self, client: Client) -> DpSgd:
+        sigma, chance = self.effective_sigma(client), Fraction(self.clients_per_round, self.population)
+        # Outside the limits on sigma with sampling, the bound without it still holds.
+        if self.is_amplified and chance < 1 and sigma >= limits.SIGMA.least:
+            return DpSgd(
+                rate=chance,
+                sigma=min(sigma, limits.SIGMA.most),
+                steps=client.rounds,
+                sampler=Poisson() if self.client_sampling == "poisson" else PublicDraw(),
+                stand_in=sigma > limits.SIGMA.most,
+            )
+        # As with shuffling, a client counts at most once a round. Only Poisson draws let one be added.
+        sampler = Poisson() if self.client_sampling == "poisson" else Shuffle()
+        return DpSgd(rate=Fraction(1), sigma=sigma, steps=client.rounds, sampler=sampler, stand_in=chance < 1)
 
     def with_sigma(self, sigma: float) -> Self:
         return replace(self, clients=tuple(replace(client, sigma=sigma) for client in self.clients))
 
     def with_length(self, rounds: int) -> Self:
-        clients = tuple(replace(client, rounds=rounds) for client in self.clients)
+        most = min(rounds, self.max_participations or rounds)
+        clients = tuple(replace(client, rounds=most) for client in self.clients)
         return replace(self, rounds=rounds, clients=clients)
 
     def effective_sigma(self, client: Client) -> float:
         """The server's noise over the most that the client can move the average, rounded down.
 
         Flower's fixed-clipping wrappers add noise of sigma C / m to a weighted mean of m clipped updates.
+        A count of clipped updates, which the client moves by 1, is one more coordinate of that Gaussian.
         """
-        return rounding.float_below(Fraction(client.sigma) / (self.clients_per_round * self.share(client)))
+        sigma = rounding.float_below(Fraction(client.sigma) / (self.clients_per_round * self.share(client)))
+        if self.count_sigma is None:
+            return sigma
+        return sigma and self.count_sigma and (1 - 1e-15) / math.hypot(1 / sigma, 1 / self.count_sigma)
 
     def share(self, client: Client) -> Fraction:
         """The largest weight that the client's update can have in one round's average."""
@@ -204,7 +242,7 @@ class Federation(Stage):
     def _sampling(self) -> str:
         if self.local is not None:
             return self.local.sampler.name
-        return "poisson, of clients" if self.client_sampling == "poisson" else UNAMPLIFIED
+        return f"{self.client_sampling}, of clients" if self.is_amplified else UNAMPLIFIED
 
     @cached_property
     def _total_size(self) -> int:

@@ -94,6 +94,7 @@ MU = Limit(least=0, most=1e10, above=True)
 ADVANTAGE = Limit(least=0, most=1, above=True, below=True, advice="Write ten percent as 0.1 or 10%.")
 FPR = Limit(least=0, most=1, above=True, below=True, advice="Write one percent as 0.01 or 1%.")
 FRACTION = replace(Q, advice="It is the share of the clients that train in a round, such as 0.1.")
+COUNT_SIGMA = Limit(least=0.05, most=1e10, or_zero=True)
 TOLERANCE = Limit(least=1e-8, most=0.5)
 
 REPEAT = Limit(least=1, most=1e9)

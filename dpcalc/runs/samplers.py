@@ -93,5 +93,17 @@ class Truncated(_Sampler):
     capped = True
 
 
+class PublicDraw(_Sampler):
+    """How a server draws a round's clients. No loader is accounted this way, so no user names it."""
+
+    name = "uniform"
+    sentence = "A trusted server draws each round's clients uniformly at random. The draws may be public."
+    adjacencies = ("zero-out", "replace")
+    group_adjacencies = ()
+    usual_adjacencies = ("zero-out",)
+    charged_by_epoch = False
+    capped = False
+
+
 Sampler = Poisson | Shuffle | Fixed | Truncated
 SAMPLERS: dict[str, Sampler] = {kind.name: kind() for kind in get_args(Sampler)}

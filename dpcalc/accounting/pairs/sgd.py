@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from dpcalc.accounting.pairs.guarantees import stated
 from dpcalc.accounting.pairs.mixture import MixturePair
 from dpcalc.accounting.pairs.symmetric import Symmetrised
 from dpcalc.accounting.pld.losses import UNIT, Array, Losses, Pair
@@ -49,6 +50,11 @@ def either_order(q: float, shift: float) -> Pair:
     """Dominates `sampled` in both orders: the subsampling theorem of Dong, Roth and Su (2022)."""
     # The loss is 0 halfway to the shift. Starting a hair lower can only add losses that are not positive.
     return Symmetrised(positive_part=replace(sampled(q, shift), start=shift / 2 * (1 - 4 * UNIT)))
+
+
+def occasional(chance: float, shift: float) -> Pair:
+    """With this chance N(shift, 1) against N(0, 1), and otherwise nothing. The attacker is told which."""
+    return _Cases(cases=((chance, sampled(1, shift)), (1 - chance, stated(0, 0))))
 
 
 def truncated(untruncated: Pair, q: float, shift: float, sizes: Sequence[int], max_batch_size: int) -> Pair:

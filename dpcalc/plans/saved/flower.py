@@ -12,7 +12,7 @@ from dpcalc.runs.parsing import choice, number, shown
 from dpcalc.runs.run import require_stage_count
 from dpcalc.runs.samplers import Adjacency
 
-_SCHEMA_VERSION = 1
+SCHEMA_VERSION = 1
 # Flower trains a fixed number of clients, so even without amplification one who joins pushes another out.
 _SAMPLINGS = {"poisson": "poisson", "without-replacement": "fixed", "no-amplification": "fixed"}
 _ADJACENCIES: dict[str, Adjacency] = {"add-or-remove-one": "add-remove", "replace-one": "replace"}
@@ -24,7 +24,7 @@ def history(state: object) -> History:
     The noise multiplier is read as Flower's strategies apply it: relative to the clip norm.
     """
     version = _field(state, "schema_version")
-    if number("schema_version", version) != _SCHEMA_VERSION:
+    if number("schema_version", version) != SCHEMA_VERSION:
         raise InputError(f"`schema_version` is {shown(version)}, and this dpcalc reads 1. Upgrade dpcalc.")
     config = _field(state, "config")
     method = choice("sampling_method", _field(config, "sampling_method"), _SAMPLINGS)
