@@ -4,9 +4,10 @@ import dataclasses
 import hashlib
 import inspect
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import suppress
 from enum import Enum
+from functools import cache
 from numbers import Number
 from types import SimpleNamespace
 
@@ -26,12 +27,14 @@ _BOOKKEEPING = vars(nn.Module()).keys() - {"training"}
 def fingerprint(model: nn.Module, objective: Objective, sample: Tensor) -> str:
     """A digest that changes with the model's structure, code, settings, weights or frozen layers."""
     digest = hashlib.sha256()
+    # Finding a source parses a whole file, and a transformer has hundreds of layers.
+    source: Callable[[type], str] = cache(inspect.getsource)
     for name, module in model.named_modules():
         settings = {key: value for key, value in vars(module).items() if key not in _BOOKKEEPING}
         digest.update(f"{name} {type(module).__qualname__} {module.extra_repr()} {_text(settings)}".encode())
         if not type(module).__module__.startswith(("torch.", "dpcalc.")):
             with suppress(OSError, TypeError):  # A class typed at a prompt has no source.
-                digest.update(inspect.getsource(type(module)).encode())
+                digest.update(source(type(module)).encode())
     step = _one_step(clone(model), objective, sample)
     digest.update(_text([*model.parameters(), *model.buffers(), *step]).encode())
     return digest.hexdigest()

@@ -6,7 +6,7 @@ import math
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -17,6 +17,8 @@ from torch import Tensor, nn
 
 from dpcalc.errors import InputError
 from dpcalc.training import architectures, layout, products
+from dpcalc.training.calling import Called, logits_of
+from dpcalc.training.data.records import Argument
 from dpcalc.training.devices import CPU
 from dpcalc.training.objectives import Objective
 from dpcalc.training.streams import Streams
@@ -26,11 +28,19 @@ BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.SyncBatchNorm
 
 
 def initial_model(
-    model: str | Factory, sample: Tensor, objective: Objective, *, hidden: Sequence[int], seed: int
+    model: str | Factory,
+    sample: Tensor,
+    objective: Objective,
+    *,
+    hidden: Sequence[int],
+    seed: int,
+    arguments: tuple[Argument, ...] = (),
 ) -> nn.Module:
     """The model that every trial of one seed starts from, on the CPU. `sample` is a few examples."""
     with Streams(seed).as_default("weights", CPU):
         if isinstance(model, str) and model in architectures.NAMES:
+            if arguments:
+                raise InputError(f"`model` {model} takes one input, but the data has several. Give your own.")
             if not sample.is_floating_point():
                 raise InputError(
                     f"`model` {model} takes real numbers, but the inputs are integers. Convert them."
@@ -38,18 +48,22 @@ def initial_model(
             built = architectures.build(model, sample.shape[1:], objective.outputs, hidden)
         else:
             built = _from_factory(_import_factory(model) if isinstance(model, str) else model)
-        built = _fitted(built, sample, objective)
+        built = _fitted(Called(built, arguments) if arguments else built, sample, objective)
     if not trainable(built):
         raise InputError("`model` has no weight that trains. Leave requires_grad on for at least one layer.")
-    for layer in built.modules():
-        if type(layer) is nn.Linear:
-            layer.__class__ = products.Linear
+    products.use_in(built)
     layout.channels_last(built, lambda: predict(built, sample))
+    _share_constants(built, sample)
     return built
 
 
 def trainable(model: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
+def share(parameter: nn.Parameter) -> None:
+    """Let every clone use this frozen weight, which nothing may write to."""
+    vars(parameter)["shared"] = True
 
 
 def clone(model: nn.Module) -> nn.Module:
@@ -60,7 +74,24 @@ def clone(model: nn.Module) -> nn.Module:
         for value in vars(module).values()
         if isinstance(value, Tensor) and not value.is_leaf
     }
-    return copy.deepcopy(model, computed)
+    shared = {id(parameter): parameter for parameter in model.parameters() if "shared" in vars(parameter)}
+    return copy.deepcopy(model, computed | shared)
+
+
+def _share_constants(model: nn.Module, sample: Tensor) -> None:
+    """Share the frozen weights, but for any that a forward pass changes, as it does a moving average."""
+    if all(parameter.requires_grad or "shared" in vars(parameter) for parameter in model.parameters()):
+        return
+    tried = clone(model)
+    # A model that cannot train fails in its first trial, which names the cause.
+    with Streams().as_default("constants", CPU), torch.no_grad(), suppress(Exception):
+        for parameter in trainable(tried):
+            parameter.add_(0.01)
+        tried(sample.clone())
+        renormed = any(getattr(layer, "max_norm", None) for layer in model.modules())  # Only some rows.
+        for before, after in zip(model.parameters(), tried.parameters(), strict=True):
+            if not (before.requires_grad or renormed) and torch.equal(before, after):
+                share(before)
 
 
 def predict(model: nn.Module, x: Tensor) -> Tensor:
@@ -149,6 +180,11 @@ def _fitted(model: nn.Module, sample: Tensor, objective: Objective) -> nn.Module
     try:
         logits = predict(model, sample)
     except Exception as error:
+        if isinstance(model, Called) and model.arguments:
+            raise InputError(
+                f"`model` failed on the data's {len(model.arguments)} inputs ({type(error).__name__}: "
+                f"{error}). It gets those of a dict by keyword, and others by position."
+            ) from error
         first = next(module for module in model.modules() if not list(module.children()))
         if isinstance(first, nn.Linear) and len(shape) > 1 and first.in_features == math.prod(shape):
             return _fitted(nn.Sequential(nn.Flatten(), model), sample, objective)
@@ -157,9 +193,11 @@ def _fitted(model: nn.Module, sample: Tensor, objective: Objective) -> nn.Module
             "It must take a batch of them and return one tensor of logits."
         ) from error
     if not isinstance(logits, Tensor):
+        if isinstance(logits_of(logits), Tensor):
+            return _fitted(Called(model), sample, objective)
         raise InputError(
             f"`model` returns a {type(logits).__name__}, not a tensor. Have its forward return the logits "
-            "alone, or wrap it in a module that does."
+            'alone, or under the name "logits" in a dict or an object.'
         )
     objective.check_outputs(tuple(logits.shape), len(sample))
     # A batch norm without running statistics cannot take one example, and is never given one.

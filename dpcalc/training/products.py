@@ -45,12 +45,36 @@ def batched_product(left: Tensor, right: Tensor) -> Tensor:
 
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        # Under torch.func the weight is no Parameter, and only torch's own operations can be vectorised.
-        plain = isinstance(self.weight, nn.Parameter) and self.weight.requires_grad
-        if not (plain and input.ndim == 2 and _pays(input, self.weight)):
-            return super().forward(input)
-        output: Tensor = _Affine.apply(input.contiguous(), self.weight, self.bias)  # type: ignore[no-untyped-call]
-        return output
+        # A computed weight may owe its gradient to another layer, so `outputs_only` must not skip it.
+        plain = isinstance(self.weight, nn.Parameter)
+        return _affine(input, self.weight, self.bias) if plain else super().forward(input)
+
+
+class TransposedLinear(nn.Module):
+    """Stands in for GPT-2's Conv1D, a linear layer whose weight has the inputs first."""
+
+    weight: nn.Parameter
+    bias: nn.Parameter
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _affine(x, self.weight.T, self.bias)
+
+
+def use_in(model: nn.Module) -> None:
+    """Give the model's linear layers these products."""
+    for layer in model.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = Linear
+        elif (type(layer).__module__, type(layer).__name__) == ("transformers.pytorch_utils", "Conv1D"):
+            layer.__class__ = TransposedLinear
+
+
+def _affine(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # Only torch's own operations can be vectorised.
+    if inputs.ndim < 2 or not _pays(inputs, weight) or torch_internals.under_torch_func():
+        return nn.functional.linear(inputs, weight, bias)
+    output: Tensor = _Affine.apply(inputs.contiguous(), weight, bias)  # type: ignore[no-untyped-call]
+    return output
 
 
 @contextmanager
@@ -66,7 +90,7 @@ def outputs_only() -> Iterator[None]:
 class _Affine(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(inputs, weight)
+        ctx.save_for_backward(inputs if weight.requires_grad else None, weight)
         ctx.weights = _weights_need_gradients.get()
         return _product(inputs, weight, bias)
 
@@ -75,10 +99,11 @@ class _Affine(torch.autograd.Function):
     def backward(ctx: Any, outputs: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = ctx.saved_tensors
         of_inputs, of_weight, of_bias = ctx.needs_input_grad
+        rows = outputs.reshape(-1, len(weight))
         return (
             _product(outputs, weight.T) if of_inputs else None,
-            _product(outputs.T, inputs.T) if of_weight and ctx.weights else None,
-            outputs.sum(dim=0) if of_bias and ctx.weights else None,
+            _product(rows.T, inputs.view(len(rows), -1).T) if of_weight and ctx.weights else None,
+            rows.sum(dim=0) if of_bias and ctx.weights else None,
         )
 
 
@@ -105,7 +130,7 @@ def _allowing_bfloat16(multiply: Callable[[Tensor, Tensor], Tensor], left: Tenso
 
 def _pays(left: Tensor, right: Tensor) -> bool:
     usable = _HAS_ONEDNN and left.is_cpu and left.dtype == right.dtype == torch.float32
-    return usable and left.shape[1] == right.shape[1] and left.numel() * len(right) >= _LARGE
+    return usable and left.numel() * len(right) >= _LARGE and left.shape[-1] == right.shape[1]
 
 
 def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -77,7 +77,9 @@ def prepare(data: Data, settings: Settings) -> tuple[Task, Subject]:
         "cnn1d" if data.kind == "window" and not (settings.hidden or settings.pca) else "mlp"
     )
     initial = {
-        seed: models.initial_model(model, sample, objective, hidden=settings.hidden or (128,), seed=seed)
+        seed: models.initial_model(
+            model, sample, objective, hidden=settings.hidden or (128,), seed=seed, arguments=data.arguments
+        )
         for seed in settings.each_seed
     }
     first = initial[settings.seed]
@@ -115,9 +117,12 @@ def prepare(data: Data, settings: Settings) -> tuple[Task, Subject]:
 def _sample(data: Data, settings: Settings) -> Tensor:
     """A few training examples, in the shape that the model will see."""
     sample = a_few(data.train.x)
-    if not sample.is_floating_point() and (settings.pca or "input" in settings.mechanism):
+    if (data.arguments or not sample.is_floating_point()) and (settings.pca or "input" in settings.mechanism):
         option = "`pca`" if settings.pca else "`mechanism` input"
-        raise InputError(f"{option} needs real numbers, but the inputs are integers. Leave it out.")
+        found = "several" if data.arguments else "integers"
+        raise InputError(
+            f"{option} needs one array of real numbers, but the inputs are {found}. Leave it out."
+        )
     if settings.pca is None:
         return sample
     features = sample[0].numel()

@@ -24,3 +24,7 @@ def may_have_amx() -> bool:
 
 def may_be_view(tensor: Tensor) -> bool:
     return getattr(tensor, "_base", tensor) is not None
+
+
+def under_torch_func() -> bool:
+    return bool(getattr(torch._C, "_are_functorch_transforms_active", lambda: True)())

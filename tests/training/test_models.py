@@ -150,7 +150,7 @@ def test_a_factory_is_found_from_the_working_folder(name, tmp_path, monkeypatch)
         (lambda classes: None, "takes no arguments"),
         (lambda: 3, "not int"),
         (lambda: Ending(lambda logits: (logits, logits)), "returns a tuple.*logits alone"),
-        (lambda: Ending(lambda logits: {"logits": logits}), "returns a dict"),
+        (lambda: Ending(lambda logits: {"scores": logits}), "returns a dict"),
         (lambda: Ending(lambda logits: logits.squeeze().log_softmax(1)), r"batch of one.*squeeze\(-1\)"),
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(5, 10)), r"failed on examples of shape \(1, 8, 8\)"),
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(64, 1)), "last layer 10 outputs"),

@@ -1,4 +1,4 @@
-"""Two ways to hold one parameter's gradient for each example of a batch."""
+"""Ways to hold one parameter's gradient for each example of a batch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +20,10 @@ class Dense:
     """The gradients themselves, examples first."""
 
     values: Tensor
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
 
     def dense(self) -> Tensor:
         return self.values
@@ -57,6 +61,10 @@ class Factored:
     """(examples, positions, outputs)"""
     shape: torch.Size
 
+    @property
+    def nbytes(self) -> int:
+        return self.inputs.nbytes
+
     def cheapest(self) -> "Gradients":
         """Itself, or the dense form where the positions' Gram matrices would cost more."""
         _, positions, inputs = self.inputs.shape
@@ -90,19 +98,81 @@ class Factored:
             target.add_((left @ right).view(target.shape))
 
 
-Gradients = Dense | Factored
+@dataclass(frozen=True, kw_only=True)
+class Lookups:
+    """The gradient of an embedding: each position adds its values to the row that it looked up."""
+
+    rows: Tensor
+    """(examples, positions)"""
+    values: Tensor
+    """(examples, positions, width)"""
+    shape: torch.Size
+    tied: Factored | None = None
+    """That of a linear layer with the same weight, as a language model's last layer often is."""
+
+    @property
+    def nbytes(self) -> int:
+        return 2 * self.values.nbytes + (self.tied.nbytes if self.tied else 0)
+
+    def dense(self) -> Tensor:
+        dense = self.values.new_zeros(len(self.rows), *self.shape)
+        _add_rows(dense.flatten(0, 1), self._own_rows, self.values)
+        return dense + self.tied.dense() if self.tied else dense
+
+    def norms(self) -> Tensor:
+        distinct, places = torch.unique(self._own_rows, return_inverse=True)
+        sums = self.values.new_zeros(len(distinct), self.shape[1])
+        _add_rows(sums, places, self.values)
+        # The gradient's inner product with itself, position by position.
+        squares = (sums[places] * self.values).sum(dim=(1, 2))
+        if self.tied:
+            inputs, outputs = self.tied.inputs, self.tied.outputs
+            at_rows = outputs.gather(2, self.rows[:, None].expand(-1, outputs.shape[1], -1))
+            between = (at_rows * batched_product(inputs, self.values.mT)).sum(dim=(1, 2))
+            squares += 2 * between + self.tied.norms() ** 2
+        return squares.clamp_(min=0).sqrt_()
+
+    def add_to(self, total: Tensor, scales: Tensor) -> None:
+        _add_rows(total, self.rows, self.values * scales[:, None, None])
+        if self.tied:
+            self.tied.add_to(total, scales)
+
+    @property
+    def _own_rows(self) -> Tensor:
+        """Numbered as if each example had a table of its own."""
+        return self.rows + self.shape[0] * torch.arange(len(self.rows), device=self.rows.device)[:, None]
+
+
+def _add_rows(total: Tensor, rows: Tensor, values: Tensor) -> None:
+    # On a GPU, index_add_ would sum in another order each time.
+    total.index_put_((rows,), values, accumulate=True)
+
+
+Gradients = Dense | Factored | Lookups
 ByParameter = dict[nn.Parameter, Gradients]
 
 
 def summed(uses: list[Gradients]) -> Gradients:
     """The gradient of a parameter from those of its uses. They add before any norm is taken."""
     factored = [use for use in uses if isinstance(use, Factored)]
-    if len(factored) < len(uses):
+    lookups = [use for use in uses if isinstance(use, Lookups)]
+    if len(factored) + len(lookups) < len(uses):
         return Dense(values=sum((use.dense() for use in uses[1:]), uses[0].dense()))
-    if len(factored) == 1:
-        return factored[0].cheapest()
+    if not lookups:
+        return _joined(factored).cheapest()
+    return Lookups(
+        rows=torch.cat([use.rows for use in lookups], dim=1),
+        values=torch.cat([use.values for use in lookups], dim=1),
+        shape=lookups[0].shape,
+        tied=_joined(factored) if factored else None,
+    )
+
+
+def _joined(uses: list[Factored]) -> Factored:
+    if len(uses) == 1:
+        return uses[0]
     return Factored(
-        inputs=torch.cat([use.inputs for use in factored], dim=1),
-        outputs=torch.cat([use.outputs for use in factored], dim=1),
-        shape=factored[0].shape,
-    ).cheapest()
+        inputs=torch.cat([use.inputs for use in uses], dim=1),
+        outputs=torch.cat([use.outputs for use in uses], dim=1),
+        shape=uses[0].shape,
+    )

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from dpcalc.training import layout, products
-from dpcalc.training.clipping.gradients import ByParameter, Dense, Factored
+from dpcalc.training.clipping.gradients import ByParameter, Dense, Factored, Lookups
 from dpcalc.training.clipping.patches import Convolution, patches
 
-_FAST = (nn.Linear, nn.Conv1d, nn.Conv2d, layout.Conv1d, products.Linear)
+_LINEAR = (nn.Linear, products.Linear, products.TransposedLinear)
+_FAST = (*_LINEAR, nn.Conv1d, nn.Conv2d, layout.Conv1d, nn.Embedding, nn.LayerNorm)
 
 
 def layer_gradients(
@@ -27,12 +28,17 @@ def layer_gradients(
     examples = inputs.shape[0]
     if not has_fast_path(layer):
         return _by_torch_func(layer, parameters, inputs, outputs)
+    if isinstance(layer, nn.Embedding):
+        return {parameters["weight"]: _of_embedding(layer, inputs, outputs)}
+    if isinstance(layer, nn.LayerNorm):
+        return _of_layer_norm(layer, parameters, inputs, outputs)
     if isinstance(layer, Convolution):
         inputs, outputs = patches(layer, inputs) if seen is None else seen, outputs.movedim(1, -1)
     inputs = inputs.reshape(examples, -1, inputs.shape[-1])
     outputs = outputs.reshape(examples, -1, outputs.shape[-1])
+    columns, rows = (outputs, inputs) if isinstance(layer, products.TransposedLinear) else (inputs, outputs)
     return {
-        parameter: Factored(inputs=inputs, outputs=outputs, shape=parameter.shape)
+        parameter: Factored(inputs=columns, outputs=rows, shape=parameter.shape)
         if name == "weight"
         else Dense(values=outputs.sum(dim=1) if outputs.shape[1] > 1 else outputs[:, 0])
         for name, parameter in parameters.items()
@@ -43,7 +49,28 @@ def has_fast_path(layer: nn.Module) -> bool:
     """Exact types only: a subclass, a patched layer or a reparametrised weight may compute something else."""
     if type(layer) not in _FAST or "forward" in vars(layer) or not isinstance(layer.weight, nn.Parameter):
         return False
+    if isinstance(layer, nn.Embedding):
+        return not layer.scale_grad_by_freq
     return not isinstance(layer, Convolution) or layer.groups == 1
+
+
+def _of_embedding(layer: nn.Embedding, inputs: Tensor, outputs: Tensor) -> Lookups:
+    rows = inputs.reshape(len(inputs), -1).long()
+    values = outputs.reshape(*rows.shape, -1)
+    if layer.padding_idx is not None:
+        values = values.masked_fill(rows[..., None] == layer.padding_idx, 0)
+    return Lookups(rows=rows, values=values, shape=layer.weight.shape)
+
+
+def _of_layer_norm(
+    layer: nn.LayerNorm, parameters: dict[str, nn.Parameter], inputs: Tensor, outputs: Tensor
+) -> ByParameter:
+    shape = layer.normalized_shape
+    terms = {"weight": outputs * nn.functional.layer_norm(inputs, shape, eps=layer.eps), "bias": outputs}
+    return {
+        parameter: Dense(values=terms[name].reshape(len(inputs), -1, *shape).sum(dim=1))
+        for name, parameter in parameters.items()
+    }
 
 
 def _by_torch_func(

@@ -32,6 +32,10 @@ def by_layer(learner: Learner, x: Tensor, y: Tensor) -> ByParameter:
     edges: list[GradientEdge] = []
 
     def record(layer: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        if isinstance(layer, nn.Embedding) and output.ndim > 2 and len(output) == 1 == len(arguments):
+            # A transformer looks its positions up once, for all the examples.
+            arguments = (arguments[0].expand(len(x), *arguments[0].shape[1:]),)
+            output = output.expand(len(x), *output.shape[1:])
         if len(arguments) != 1 or not arguments[0].shape[:1] == output.shape[:1] == x.shape[:1]:
             raise ValueError("a layer does not see the examples first")
         seen = patches.pop(layer, None)

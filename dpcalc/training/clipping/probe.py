@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dpcalc.errors import InputError
-from dpcalc.training.clipping.gradients import Dense
+from dpcalc.training.calling import Called
 from dpcalc.training.clipping.methods import Method, by_layer, by_torch_func, one_by_one
 from dpcalc.training.learner import Learner
 from dpcalc.training.models import BatchNorm, clone, trainable
@@ -46,7 +46,7 @@ def _refuse_mixing(model: nn.Module, x: Tensor) -> None:
     # Dropout draws other masks for a batch of another size.
     sizes_compare = _close(usual, _outputs(_fresh(model), x, "other masks"))
     for kept in (0, -1):
-        for batch in _other_company(x, kept, resized=sizes_compare):
+        for batch in _other_company(model, x, kept, resized=sizes_compare):
             second = _fresh(model)
             try:
                 output = _outputs(second, batch, "masks")[kept]
@@ -64,7 +64,7 @@ def _refuse_mixing(model: nn.Module, x: Tensor) -> None:
                     )
 
 
-def _other_company(x: Tensor, kept: int, *, resized: bool) -> Iterator[Tensor]:
+def _other_company(model: nn.Module, x: Tensor, kept: int, *, resized: bool) -> Iterator[Tensor]:
     """Batches that have the example at `kept` in its place, among other examples."""
     yield x[[kept] * len(x)]
     if resized:
@@ -73,6 +73,8 @@ def _other_company(x: Tensor, kept: int, *, resized: bool) -> Iterator[Tensor]:
         # Real examples often share their extremes, as images do, which would hide x / x.max().
         stretched = (4 * x.abs() + 1) * (-1 if kept else 1)
         stretched[kept] = x[kept]
+        if isinstance(model, Called) and model.arguments:
+            stretched = torch.where(model.whole_numbers().to(x.device), x, stretched)
         yield stretched
 
 
@@ -110,7 +112,7 @@ def _chunk_size(learner: Learner, method: Method, x: Tensor, y: Tensor) -> int:
             hooks.enter_context(layer.register_forward_hook(record))
         _outputs(learner.model, x, "masks")
     for gradients in _seeded(lambda batch: method(learner, batch, y), x).values():
-        sizes.append((gradients.values if isinstance(gradients, Dense) else gradients.inputs).nbytes)
+        sizes.append(gradients.nbytes)
     fits = _WORKING_MEMORY[x.device.type] * len(x) // sum(sizes)
     # Below 32 examples the overhead of a pass outweighs the cache, as long as they fit in memory.
     return max(1, fits, min(32, fits * 16))

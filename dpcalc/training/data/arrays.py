@@ -1,5 +1,7 @@
 """Arrays and tensors in memory."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,20 @@ from dpcalc.errors import InputError
 from dpcalc.training.data.labels import code_array
 from dpcalc.training.data.records import Array, Examples, Kind
 from dpcalc.training.data.settings import DataSettings
+from dpcalc.training.data.several import are_several, side_by_side
 
 _CHANNEL_COUNTS = (1, 3, 4)
 
 
 def read_arrays(x: Any, y: Any, settings: DataSettings, groups: Any = None) -> Examples:
     """Examples from features and labels, each with one entry for each example."""
-    features, labels = as_array(x, "features"), _class_values(as_array(y, "labels"))
+    labels = _class_values(as_array(y, "labels"))
+    if are_several(x, len(labels)):
+        inputs = x.items() if isinstance(x, Mapping) else enumerate(x)
+        rows, arguments = side_by_side({key: as_array(each, "features") for key, each in inputs}, len(labels))
+        examples = read_arrays(torch.from_numpy(rows), y, settings, groups)
+        return replace(examples, arguments=arguments, notes=("The model's inputs are not scaled.",))
+    features = as_array(x, "features")
     if len(features) != len(labels):
         raise InputError(
             f"The features have shape {features.shape} but there are {len(labels):,} labels. "

@@ -68,6 +68,7 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
         classes=main.labels.names,
         group_names=group_names,
         kind=main.kind,
+        arguments=main.arguments,
         fingerprint=fingerprint,
         unit=_unit(main, window, overlap),
         examples_per_row=overlap,

@@ -19,7 +19,7 @@ def fit_inputs(examples: Examples, train: Array, settings: DataSettings) -> tupl
     """The function from examples and positions to inputs, and notes on what it does."""
     features, window = examples.features, settings.window
     if isinstance(features, np.ndarray):
-        return _for_arrays(examples, train, unscaled=settings.unscaled), ()
+        return _for_arrays(examples, train, unscaled=settings.unscaled or bool(examples.arguments)), ()
     if isinstance(features, dict):
         from dpcalc.training.data.tables.encoding import Encoder  # Only tables need Arrow.
 
@@ -66,6 +66,11 @@ def check_alike(train: Examples, held_out: Examples) -> None:
 
 
 def _form(examples: Examples) -> str:
+    if examples.arguments:
+        inputs = (
+            f"{each.name or 'one'} of {each.dtype} and shape {each.shape}" for each in examples.arguments
+        )
+        return f"several inputs ({', '.join(inputs)})"
     if isinstance(examples.features, np.ndarray):
         return f"an array with examples of shape {examples.features.shape[1:]}"
     return "a table" if isinstance(examples.features, dict) else "a folder of images"

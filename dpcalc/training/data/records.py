@@ -10,6 +10,16 @@ Kind = Literal["table", "image", "window"]
 Array = NDArray[Any]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Argument:
+    """One of a model's several inputs."""
+
+    name: str | None
+    """Its keyword, or None where it goes by position."""
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Split:
     """Examples, ready to train or evaluate on."""
@@ -38,6 +48,8 @@ class Data:
     """A hash of the splits' values and of the names of the classes and groups."""
     unit: str
     """What one protected example is, as a phrase such as "one image"."""
+    arguments: tuple[Argument, ...] = ()
+    """The inputs that lie side by side in each row of `x`, where a model takes several."""
     group_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     quoting_notes: tuple[str, ...] = ()
@@ -71,6 +83,7 @@ class Examples:
     """A table's row positions, which jump where a row was dropped."""
     indices: bool = False
     """Whether the features are indices for an embedding."""
+    arguments: tuple[Argument, ...] = ()
     notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:

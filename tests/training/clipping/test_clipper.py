@@ -67,6 +67,21 @@ def tied_embedding():
     return Custom(lambda m, x: m.out(m.embed(x).mean(1)), embed=embed, out=out)
 
 
+def embedded(**options):
+    def run(m, x):
+        return m.out((m.embed(x) * m.embed(x.flip(1)).cos()).flatten(1))
+
+    return Custom(run, embed=nn.Embedding(CLASSES, 6, **options), out=head(30))
+
+
+def with_positions():
+    def run(m, x):
+        return m.out(m.norm(m.embed(x) + m.place(torch.arange(5, device=x.device)[None])).flatten(1))
+
+    layers = {"embed": nn.Embedding(CLASSES, 6), "place": nn.Embedding(5, 6), "norm": nn.LayerNorm(6)}
+    return Custom(run, **layers, out=head(30))
+
+
 def hooked():
     layer = nn.Linear(6, 6)
     layer.register_forward_hook(lambda _, __, out: 3 * out)
@@ -107,6 +122,16 @@ AWKWARD = {
     "shared weight": (shared, ROW, "by_layer", False),
     "frozen": (frozen, IMAGE, "by_layer", True),
     "tied embedding": (tied_embedding, TOKENS, "by_layer", False),
+    "embedding with padding": (lambda: embedded(padding_idx=1), TOKENS, "by_layer", False),
+    "embedding by frequency": (lambda: embedded(scale_grad_by_freq=True), TOKENS, None, False),
+    "sparse embedding": (lambda: embedded(sparse=True), TOKENS, "by_layer", False),
+    "positions looked up once": (with_positions, TOKENS, "by_layer", False),
+    "layer norm over two axes": (
+        lambda: nn.Sequential(nn.LayerNorm((6, 6), eps=0.3, bias=False), nn.Flatten(), head(72)),
+        IMAGE,
+        "by_layer",
+        False,
+    ),
     "user's hook": (hooked, ROW, "by_layer", False),
     "layer norm": (between(lambda: nn.LayerNorm(6)), ROW, "by_layer", True),
     "prelu": (between(nn.PReLU), ROW, "by_layer", True),
@@ -219,9 +244,12 @@ def build(model, x):
 def each_gradient(model, x, y):
     model = clone(model)
     return [
-        torch.autograd.grad(
-            functional.cross_entropy(model(one), label), trainable(model), materialize_grads=True
-        )
+        [
+            gradient.to_dense()
+            for gradient in torch.autograd.grad(
+                functional.cross_entropy(model(one), label), trainable(model), materialize_grads=True
+            )
+        ]
         for one, label in zip(x[:, None], y[:, None], strict=True)
     ]
 
