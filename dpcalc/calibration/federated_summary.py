@@ -40,7 +40,9 @@ def facts(
             if candidate.trial.sigma
             for client in _clients(row, candidate, subject, picks, drawn=settings.out is not None)
         ),
-        centralized=tuple(row_of(candidate, sweep.seeds, records) for candidate in sweep.centralized),
+        centralized=tuple(
+            row_of(candidate, sweep.seeds, records, subject) for candidate in sweep.centralized
+        ),
     )
 
 
@@ -102,6 +104,7 @@ def _clients(
             sigma=exposure.sigma,
             epsilon=epsilons[client] if epsilons else None,
             snr_db=pick.snr_db if pick else None,
+            val_score=pick.val_score if pick else None,
             val_accuracy=pick.val_accuracy if pick else None,
             epsilon_by_round=curves.get(client, ()),
         )

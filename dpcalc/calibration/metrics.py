@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dpcalc.calibration.scores import share_below
+
 
 def snr_db(signal: ArrayLike, observed: ArrayLike) -> float | None:
     """10 log10(Var(signal) / Var(observed - signal)), or None where the signal does not vary.
@@ -27,15 +29,12 @@ def attack_auc(member_losses: NDArray[np.float64], held_out_losses: NDArray[np.f
     >>> attack_auc(np.array([0.1, 0.5]), np.array([0.5, 0.9]))
     0.875
     """
-    members = np.sort(member_losses)
-    below = np.searchsorted(members, held_out_losses, "left")
-    up_to = np.searchsorted(members, held_out_losses, "right")
-    return float(np.mean(below + up_to) / (2 * len(members)))
+    return float(share_below(member_losses, held_out_losses).mean())
 
 
 def ratio(value: float | None, baseline: float | None) -> float | None:
-    """PoS of two accuracies, or PoA of two losses."""
-    return value / baseline if value is not None and baseline else None
+    """PoS of two scores, or PoA of two losses. Against a baseline of 0 or less it would mean nothing."""
+    return value / baseline if value is not None and baseline is not None and baseline > 0 else None
 
 
 def correlation(first: Sequence[float], second: Sequence[float]) -> float | None:

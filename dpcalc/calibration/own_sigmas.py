@@ -8,7 +8,8 @@ from dpcalc.calibration.jobs import Candidate, Job, Sweep
 from dpcalc.calibration.planning import Planner
 from dpcalc.calibration.results import Row
 from dpcalc.calibration.rows import row_of
-from dpcalc.calibration.selection import own_choice
+from dpcalc.calibration.selection import rules_for
+from dpcalc.calibration.subject import Subject
 from dpcalc.calibration.trials import Records
 
 Picks = Mapping[str, Sequence[Row]]
@@ -26,10 +27,13 @@ class OwnSweeps:
         self._first = parts[0]
         self.sweeps = [replace(part, candidates=tuple(map(_alone, part.candidates))) for part in parts]
 
-    def picked(self, records: Records, trivial_score: float) -> tuple[Sweep, Picks]:
+    def picked(self, records: Records, subject: Subject) -> tuple[Sweep, Picks]:
         """The federations to train, which are the baselines and one for each series."""
         settings = self._settings
-        rows = [[row_of(each, sweep.seeds, records) for each in sweep.candidates] for sweep in self.sweeps]
+        rows = [
+            [row_of(each, sweep.seeds, records, subject) for each in sweep.candidates]
+            for sweep in self.sweeps
+        ]
         candidates, picks, notes = [], {}, []
         for series, candidate in {each.series: each for each in self._first.candidates}.items():
             if not candidate.trial.sigma:
@@ -41,19 +45,13 @@ class OwnSweeps:
             chosen, undecided = [], 0
             for own in rows:
                 options = [row for row in own if row.series in (baseline, series)]
-                place, by_rule = own_choice(
-                    options,
-                    rule,
-                    epsilon=settings.epsilon,
-                    max_drop=settings.max_drop,
-                    trivial_score=trivial_score,
-                )
+                place, by_rule = rules_for(settings, subject).own_choice(options, rule)
                 chosen.append(options[place])
                 undecided += not by_rule
             if undecided:
                 notes.append(
                     f"Warning: for {rounding.counted(undecided, 'client')}, no level of {series} qualifies "
-                    f"under the {rule} rule, so the most accurate one stands in. Add lower `sigmas`, or "
+                    f"under the {rule} rule, so the best one stands in. Add lower `sigmas`, or "
                     "choose another rule with `select`."
                 )
             picks[series] = chosen

@@ -13,6 +13,12 @@ Grid = tuple[tuple[float, ...], ...]
 class Metrics:
     """One number for each measured column: one seed's values, or their mean or spread over seeds."""
 
+    train_score: float | None = None
+    val_score: float | None = None
+    test_score: float | None = None
+    val_error: float | None = None
+    """Like `test_error`, the score's standard error: from the split's size and, in a row, from the seeds."""
+    test_error: float | None = None
     train_accuracy: float | None = None
     val_accuracy: float | None = None
     test_accuracy: float | None = None
@@ -27,9 +33,11 @@ class Metrics:
 
 @dataclass(frozen=True, kw_only=True)
 class Curves:
-    """Accuracy and loss at the checkpoints of a training. The tuples have one length, maybe 0."""
+    """Measures at the checkpoints of a training. Each has the length of `epochs`, or is empty."""
 
     epochs: tuple[float, ...] = ()
+    train_score: tuple[float, ...] = ()
+    val_score: tuple[float, ...] = ()
     train_accuracy: tuple[float, ...] = ()
     val_accuracy: tuple[float, ...] = ()
     train_loss: tuple[float, ...] = ()
@@ -123,7 +131,8 @@ class ClientRow:
     sigma: float
     epsilon: float | None = None
     snr_db: float | None = None
-    """Like `val_accuracy`, from the client's own sweep, where each chose its own sigma."""
+    """Like the next two, from the client's own sweep, where each chose its own sigma."""
+    val_score: float | None = None
     val_accuracy: float | None = None
     epsilon_by_round: tuple[tuple[int, float], ...] = field(default=(), repr=False)
     """Points for the report's figure. Only a saved study has them, and only for the clients that it draws."""
@@ -152,13 +161,18 @@ class Calibration:
     """The result of a sweep. The first row is a baseline."""
 
     recommended: Choice
+    task: str = "classification"
+    metric: str = "accuracy"
+    """What the scores measure."""
+    label: str | None = None
+    """The column that is predicted, where the data is a table."""
     delta: float
     rows: tuple[Row, ...]
     choices: tuple[Choice, ...]
     """What each rule would pick."""
     stability: tuple[Stability, ...]
     correlation: tuple[tuple[float | None, ...], ...]
-    """Pearson's correlation of the validation accuracy curves, with a line and a column for each row."""
+    """Pearson's correlation of the validation score curves, with a line and a column for each row."""
     target_epsilon: float | None = None
     command: str | None = None
     """The command that accounts the planned job at the recommended sigma, where that has a guarantee."""

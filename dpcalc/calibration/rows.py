@@ -11,20 +11,26 @@ from dpcalc import rounding
 from dpcalc.calibration import metrics
 from dpcalc.calibration.jobs import Candidate
 from dpcalc.calibration.results import Curves, FeatureMaps, Metrics, Row, Stability
+from dpcalc.calibration.scores import Metric
+from dpcalc.calibration.subject import Subject
 from dpcalc.calibration.trials import Records, TrialRecord
 
 _FLAT = 0.1
 
 
-def row_of(candidate: Candidate, seeds: Sequence[int], records: Records) -> Row:
+def row_of(candidate: Candidate, seeds: Sequence[int], records: Records, subject: Subject) -> Row:
     trials = [replace(candidate.trial, seed=seed) for seed in seeds]
     own = [records[trial] for trial in trials]
     baselines = [records[trial.baseline()] for trial in trials]
-    measured = list(map(_against, own, baselines))
-    means = _over_seeds(measured, statistics.fmean)
+    scorer = subject.scorer
+    measured = [_against(record, baseline, scorer) for record, baseline in zip(own, baselines, strict=True)]
+    spread = _over_seeds(measured, _deviation)
+    means = _with_errors(_over_seeds(measured, statistics.fmean), spread, len(seeds), subject)
     if not any(baseline.diverged for baseline in baselines):
         # Ratios of the means, so that the table's columns agree with each other.
-        means = _with_ratios(means, _over_seeds([record.metrics for record in baselines], statistics.fmean))
+        means = _with_ratios(
+            means, _over_seeds([record.metrics for record in baselines], statistics.fmean), scorer
+        )
     trial, diverged = candidate.trial, any(record.diverged for record in own)
     clips = [record.clip for record in own if record.clip is not None]
     maps = FeatureMaps(clean=baselines[0].feature_maps, noisy=own[0].feature_maps)
@@ -49,7 +55,7 @@ def row_of(candidate: Candidate, seeds: Sequence[int], records: Records) -> Row:
         trial_steps=candidate.tried.exposures[candidate.worst].steps,
         trial_rounds=statistics.fmean(rounds) if trial.rounds else None,
         diverged=diverged,
-        spread=_over_seeds(measured, _deviation),
+        spread=spread,
         curves=_mean_curves([record.curves for record in own]),
         confusion=_summed([record.confusion for record in own]),
         feature_maps=maps if has_maps else None,
@@ -83,29 +89,45 @@ def correlations(rows: Sequence[Row]) -> tuple[tuple[float | None, ...], ...]:
 
 
 def _in_step(first: Curves, second: Curves) -> tuple[Sequence[float], Sequence[float]]:
-    """Two validation accuracy curves. Federations that stopped apart are compared on the rounds of both."""
+    """Two validation score curves. Federations that stopped apart are compared on the rounds of both."""
     shared = min(len(first.rounds), len(second.rounds)) or None
-    return first.val_accuracy[:shared], second.val_accuracy[:shared]
+    return first.val_score[:shared], second.val_score[:shared]
 
 
-def _against(record: TrialRecord, baseline: TrialRecord) -> Metrics:
+def _against(record: TrialRecord, baseline: TrialRecord, scorer: Metric) -> Metrics:
     """One seed's metrics, with those that compare it to its baseline."""
     if baseline.diverged:
         return record.metrics
     clean, noisy = _in_step(baseline.curves, record.curves)
-    comparable = record.trial.sigma and len(clean) == len(noisy)
+    comparable = record.trial.sigma and clean and len(clean) == len(noisy)
     return replace(
-        _with_ratios(record.metrics, baseline.metrics),
+        _with_ratios(record.metrics, baseline.metrics, scorer),
         snr_curve_db=metrics.snr_db(clean, noisy) if comparable else None,
     )
 
 
-def _with_ratios(own: Metrics, baseline: Metrics) -> Metrics:
+def _with_ratios(own: Metrics, baseline: Metrics, scorer: Metric) -> Metrics:
+    """Whatever the metric, a PoS above 1 means that the noise helped."""
+    scores = (own.test_score, baseline.test_score)
     return replace(
         own,
-        pos=metrics.ratio(own.test_accuracy, baseline.test_accuracy),
+        pos=metrics.ratio(*scores) if scorer.higher_is_better else metrics.ratio(*reversed(scores)),
         poa=metrics.ratio(own.test_loss, baseline.test_loss),
     )
+
+
+def _with_errors(means: Metrics, spread: Metrics, seeds: int, subject: Subject) -> Metrics:
+    """All seeds are scored on the same examples, so more of them shrink only their own part of the error."""
+    errors = {}
+    for split, size in (("val", subject.val_size), ("test", subject.test_size)):
+        score, error = getattr(means, f"{split}_score"), getattr(means, f"{split}_error")
+        if score is not None:
+            if error is None:  # The first release saved an accuracy without it.
+                error = math.sqrt(score * (1 - score) / size)
+            errors[f"{split}_error"] = math.hypot(
+                error, (getattr(spread, f"{split}_score") or 0) / seeds**0.5
+            )
+    return replace(means, **errors)
 
 
 def _over_seeds(seeds: Sequence[Metrics], combine: Callable[[list[float]], float | None]) -> Metrics:

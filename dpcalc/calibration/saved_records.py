@@ -20,25 +20,30 @@ def as_saved(record: TrialRecord) -> dict[str, Any]:
 def record_from(saved: Any, classes: int | None) -> TrialRecord:
     """Raises a built-in error for anything that no training on so many `classes` could have given."""
     metrics = {name: math.inf if value == "inf" else value for name, value in saved["metrics"].items()}
+    curves = {name: tuple(values) for name, values in saved["curves"].items()}
+    if "val_score" not in metrics:  # The first release scored by accuracy alone.
+        metrics |= {f"{split}_score": metrics[f"{split}_accuracy"] for split in ("train", "val", "test")}
+        curves |= {f"{split}_score": curves[f"{split}_accuracy"] for split in ("train", "val")}
     record = TrialRecord(
         trial=Trial.read(saved["trial"]),
         steps_taken=saved["steps_taken"],
         diverged=saved["diverged"],
         clip=saved["clip"],
         metrics=Metrics(**metrics),
-        curves=Curves(**{name: tuple(values) for name, values in saved["curves"].items()}),
+        curves=Curves(**curves),
         confusion=_tuples(saved["confusion"]),
         feature_maps=_tuples(saved["feature_maps"]),
     )
     measures = {**metrics, "steps_taken": record.steps_taken, "clip": record.clip}
-    curves, counts, maps = asdict(record.curves), np.array(record.confusion), np.array(record.feature_maps)
+    counts, maps = np.array(record.confusion), np.array(record.feature_maps)
     size = classes or len(counts)
     possible = (
         isinstance(record.diverged, bool)
-        and (record.diverged or record.metrics.val_accuracy is not None)
+        and (record.diverged or record.metrics.val_score is not None or record.curves.val_loss)
         and all(value is None or _in_range(name, [value]) for name, value in measures.items())
         and all(_in_range(name, values) for name, values in curves.items())
-        and len({len(values) for name, values in curves.items() if values or name != "rounds"}) == 1
+        and all(len(values) in (0, len(record.curves.epochs)) for values in curves.values())
+        and len(record.curves.train_loss) == len(record.curves.val_loss) == len(record.curves.epochs)
         and (
             counts.shape == (0,)
             or (counts.shape == (size, size) and counts.dtype == int and counts.min() >= 0)
@@ -56,6 +61,8 @@ def _in_range(name: str, values: Iterable[Any]) -> bool:
         most = 1.0
     elif name.endswith("_db"):
         least, most = -most, math.inf
+    elif name.endswith(("score", "loss")):  # R² can be negative, and so can a user's loss.
+        least = -most
     return all(type(value) in (int, float) and least <= value <= most for value in values)
 
 

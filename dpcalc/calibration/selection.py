@@ -2,125 +2,185 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 
 from dpcalc import rounding
 from dpcalc.calibration.results import Choice, Row
+from dpcalc.calibration.scores import METRICS, Metric
+from dpcalc.calibration.settings import Settings
+from dpcalc.calibration.subject import Subject
 
 _USUAL_DROP = 0.05
+_STANDARD_ERRORS = 2
 
 
-def choices(
-    rows: Sequence[Row], *, epsilon: float | None, max_drop: float | None, trivial_score: float = 0.0
-) -> tuple[Choice, ...]:
-    """What each rule picks. `trivial_score` is that of a model which ignores its inputs."""
-    return (_budget(rows, epsilon), _near_baseline(rows, max_drop, trivial_score), _max_snr(rows))
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    epsilon: float | None
+    max_drop: float | None
+    scorer: Metric = METRICS["accuracy"]
+    trivial_score: float | None = None
+    """That of a model which ignores its inputs."""
 
+    def choices(self, rows: Sequence[Row]) -> tuple[Choice, ...]:
+        """What each rule picks."""
+        if reason := self.nothing_learnt(rows):
+            return tuple(Choice(rule=rule, reason=reason) for rule in ("budget", "tolerance", "max-snr"))
+        return self._budget(rows), self._tolerance(rows), _max_snr(rows)
 
-def own_choice(
-    rows: Sequence[Row],
-    rule: str,
-    *,
-    epsilon: float | None,
-    max_drop: float | None,
-    trivial_score: float = 0.0,
-) -> tuple[int, bool]:
-    """The row that one client picks, and whether `rule` found it. A client cannot pick nothing."""
-    choice = next(
-        each
-        for each in choices(rows, epsilon=epsilon, max_drop=max_drop, trivial_score=trivial_score)
-        if each.rule == rule
-    )
-    return (_fallback(rows, epsilon), False) if choice.row is None else (choice.row, True)
+    def own_choice(self, rows: Sequence[Row], rule: str) -> tuple[int, bool]:
+        """The row that one client picks, and whether `rule` found it. A client cannot pick nothing."""
+        choice = next(each for each in self.choices(rows) if each.rule == rule)
+        return (self._fallback(rows), False) if choice.row is None else (choice.row, True)
 
-
-def among_own_choices(rows: Sequence[Row], rule: str, epsilon: float | None) -> Choice:
-    """The best of the federations in which each client has already picked by `rule`."""
-    best = rows[_fallback(rows, epsilon)]
-    if best.diverged:
-        return Choice(rule=rule, reason="The federation diverged at the levels that the clients picked.")
-    reason = (
-        f"Each client picked from a sweep on its own data, by the {rule} rule. "
-        f"Together they reach a validation accuracy of {_accuracy(best):.1%}."
-    )
-    return _picked(rule, reason, best, rows)
-
-
-def _fallback(rows: Sequence[Row], epsilon: float | None) -> int:
-    """The most accurate level, of those with a guarantee inside the budget if there are any."""
-
-    def merit(place: int) -> tuple[bool, bool, float]:
-        row = rows[place]
-        return (
-            row.epsilon is not None and row.epsilon <= (epsilon or math.inf),
-            not row.diverged,
-            _accuracy(row),
+    def among_own_choices(self, rows: Sequence[Row], rule: str) -> Choice:
+        """The best of the federations in which each client has already picked by `rule`."""
+        best = rows[self._fallback(rows)]
+        if best.diverged:
+            return Choice(rule=rule, reason="The federation diverged at the levels that the clients picked.")
+        if reason := self.nothing_learnt(rows):
+            return Choice(rule=rule, reason=reason)
+        reason = (
+            f"Each client picked from a sweep on its own data, by the {rule} rule. "
+            f"Together they reach a validation {self.scorer.title} of {self._shown(best)}."
         )
+        return _picked(rule, reason, best, rows)
 
-    return max((place for place, row in enumerate(rows) if row.sigma), key=merit)
-
-
-def _budget(rows: Sequence[Row], epsilon: float | None) -> Choice:
-    if epsilon is None:
-        return Choice(rule="budget", reason="No budget was given.")
-    budget = f"epsilon {rounding.exact(epsilon)}"
-    inside = [row for row in _eligible(rows) if row.epsilon is not None and row.epsilon <= epsilon]
-    if not inside:
-        return Choice(rule="budget", reason=f"No level both meets {budget} and trained without diverging.")
-    best = max(inside, key=lambda row: (_accuracy(row), _protection(row)))
-    reason = f"The best validation accuracy, {_accuracy(best):.1%}, among the levels that meet {budget}."
-    return _picked("budget", reason, best, rows)
-
-
-def _near_baseline(rows: Sequence[Row], max_drop: float | None, trivial_score: float) -> Choice:
-    baselines = [_accuracy(row) for row in rows if row.mechanism == "none" and not row.diverged]
-    if not baselines:
-        return Choice(rule="tolerance", reason="The baseline diverged, so there is nothing to stay near.")
-    # Against its own baseline, a level with a poor learning rate would pass for being as poor.
-    baseline = max(baselines)
-    if max_drop is None:
-        # Where one class dominates, the usual drop would admit a model that has learnt nothing.
-        max_drop = (
-            min(_USUAL_DROP, (baseline - trivial_score) / 2) if baseline > trivial_score else _USUAL_DROP
-        )
-    near = f"within {max_drop * 100:.3g} points of the baseline's {baseline:.1%}"
-    if any(row.spread.val_accuracy is not None for row in rows):
-        near += ", after taking off its spread"
-    # Where the sweep has levels with a guarantee, one without must not win for being gentler.
-    private = any(row.epsilon is not None for row in rows)
-    drops = [
-        (baseline - _accuracy(row) + (row.spread.val_accuracy or 0), row)
-        for row in _eligible(rows)
-        if row.epsilon is not None or not private
-    ]
-    passing = [row for drop, row in drops if drop <= max_drop + 1e-12]
-    if not passing:
-        reason = f"No {'private level' if private else 'level'}'s validation accuracy is {near}."
-        if drops:
-            drop, nearest = min(drops, key=lambda pair: pair[0])
-            reason += (
-                f" The nearest, sigma {rounding.exact(nearest.sigma)}, passes a `max_drop` of "
-                f"{rounding.up(drop, 2)}. Allow that, try less noise, or give a budget as `epsilon`."
+    def nothing_learnt(self, rows: Sequence[Row]) -> str | None:
+        """Why the levels cannot be told apart, if even the baseline is as good as a guess."""
+        baseline, trivial = self._baseline(rows), self.trivial_score
+        if baseline is None:
+            return None
+        if baseline.val_score is None:
+            return (
+                f"The validation labels are too alike to measure {self.scorer.title}. "
+                "Raise `val_fraction`, or choose another `metric`."
             )
-        return Choice(rule="tolerance", reason=reason)
-    best = max(passing, key=lambda row: (_protection(row), _accuracy(row)))
-    reason = f"The most noise whose validation accuracy, {_accuracy(best):.1%}, is {near}."
-    return _picked("tolerance", reason, best, rows)
+        if trivial is None or self._lead(baseline) > _STANDARD_ERRORS * (baseline.val_error or 0):
+            return None
+        # A baseline can overfit where noise does not. The best of many levels needs a wider margin.
+        if any(
+            self._lead(row) > 2 * _STANDARD_ERRORS * (row.val_error or math.inf) for row in _eligible(rows)
+        ):
+            return None
+        return (
+            f"Even the baseline learns nothing: its validation {self.scorer.title}, {self._shown(baseline)}, "
+            f"is not clearly better than the {self.scorer.show(trivial)} of a model that ignores its inputs. "
+            "Train for longer, or try more data or another `model`."
+        )
+
+    def _fallback(self, rows: Sequence[Row]) -> int:
+        """The best level, of those with a guarantee inside the budget if there are any."""
+
+        def merit(place: int) -> tuple[bool, bool, float]:
+            row = rows[place]
+            inside = row.epsilon is not None and row.epsilon <= (self.epsilon or math.inf)
+            return inside, not row.diverged, self._merit(row)
+
+        return max((place for place, row in enumerate(rows) if row.sigma), key=merit)
+
+    def _budget(self, rows: Sequence[Row]) -> Choice:
+        """More noise in the same recipe does not help, so it must win by more than chance to be picked."""
+        if self.epsilon is None:
+            return Choice(rule="budget", reason="No budget was given.")
+        budget = f"epsilon {rounding.exact(self.epsilon)}"
+        inside = [row for row in _eligible(rows) if row.epsilon is not None and row.epsilon <= self.epsilon]
+        if not inside:
+            return Choice(
+                rule="budget", reason=f"No level both meets {budget} and trained without diverging."
+            )
+        champions = []
+        for series in dict.fromkeys(row.series for row in inside):
+            levels = sorted((row for row in inside if row.series == series), key=lambda row: row.sigma)
+            top = max(levels, key=self._merit)
+            # Levels of different lengths, as under `until_spent`, have no such order.
+            ordered = len({row.steps for row in levels}) == 1
+            champions.append(next(row for row in levels if not self._beats(top, row)) if ordered else top)
+        best = max(champions, key=self._merit)
+        reason = (
+            f"Its validation {self.scorer.title} is {self._shown(best)}, and no level that meets {budget} "
+            "is clearly better."
+        )
+        return _picked("budget", reason, best, rows)
+
+    def _tolerance(self, rows: Sequence[Row]) -> Choice:
+        baseline, scorer = self._baseline(rows), self.scorer
+        if baseline is None:
+            return Choice(rule="tolerance", reason="The baseline diverged, so there is nothing to stay near.")
+        max_drop, lead = self.max_drop, self._lead(baseline)
+        if max_drop is None:
+            # Where there is little to learn, the usual drop would admit a model that has learnt nothing.
+            max_drop = min(_USUAL_DROP, lead / 2) if lead > 0 else _USUAL_DROP
+        allowed = f"{max_drop * 100:.3g} points" if scorer.percent else f"{max_drop:.3g}"
+        near = f"within {allowed} of the baseline's {self._shown(baseline)}"
+        if any(row.spread.val_score is not None for row in rows):
+            near += ", after taking off its spread"
+        # Where the sweep has levels with a guarantee, one without must not win for being gentler.
+        private = any(row.epsilon is not None for row in rows)
+        levels = [row for row in _eligible(rows) if row.epsilon is not None or not private]
+        drops = [
+            (self._merit(baseline) - self._without_luck(row, levels) + (row.spread.val_score or 0), row)
+            for row in levels
+        ]
+        passing = [row for drop, row in drops if drop <= max_drop + 1e-12]
+        if not passing:
+            reason = f"No {'private level' if private else 'level'}'s validation {scorer.title} is {near}."
+            if drops:
+                drop, nearest = min(drops, key=lambda pair: pair[0])
+                reason += (
+                    f" The nearest, sigma {rounding.exact(nearest.sigma)}, passes a `max_drop` of "
+                    f"{rounding.up(drop, 2)}. Allow that, try less noise, or give a budget as `epsilon`."
+                )
+            return Choice(rule="tolerance", reason=reason)
+        best = max(passing, key=lambda row: (_protection(row), self._merit(row)))
+        reason = f"The most noise whose validation {scorer.title}, {self._shown(best)}, is {near}."
+        return _picked("tolerance", reason, best, rows)
+
+    def _without_luck(self, row: Row, levels: Sequence[Row]) -> float:
+        """A level that outscores those with less noise was lucky, and counts as their mean with it."""
+        gentler = [each for each in levels if each.series == row.series and each.sigma <= row.sigma]
+        merits = map(self._merit, sorted(gentler, key=lambda each: -each.sigma))
+        return min(total / count for count, total in enumerate(accumulate(merits), start=1))
+
+    def _baseline(self, rows: Sequence[Row]) -> Row | None:
+        baselines = [row for row in rows if row.mechanism == "none" and not row.diverged]
+        return max(baselines, key=self._merit, default=None)
+
+    def _beats(self, first: Row, second: Row) -> bool:
+        error = math.hypot(first.val_error or 0, second.val_error or 0)
+        return self._merit(first) - self._merit(second) > _STANDARD_ERRORS * error
+
+    def _merit(self, row: Row) -> float:
+        return self.scorer.merit(row.val_score)
+
+    def _lead(self, row: Row) -> float:
+        """Over a model that ignores its inputs; infinite where its score is not known."""
+        return self._merit(row) - self.scorer.merit(self.trivial_score)
+
+    def _shown(self, row: Row) -> str:
+        return "unknown" if row.val_score is None else self.scorer.show(row.val_score, row.val_error)
+
+
+def rules_for(settings: Settings, subject: Subject) -> Rules:
+    return Rules(
+        epsilon=settings.epsilon,
+        max_drop=settings.max_drop,
+        scorer=subject.scorer,
+        trivial_score=subject.trivial_score,
+    )
 
 
 def _max_snr(rows: Sequence[Row]) -> Choice:
     measured = [(row.snr_db, row) for row in _eligible(rows) if row.snr_db is not None]
     if not measured:
-        return Choice(rule="max-snr", reason="No level trained without diverging.")
+        return Choice(rule="max-snr", reason="No level has an SNR and trained without diverging.")
     snr, best = max(measured, key=lambda pair: (pair[0], _protection(pair[1])))
     return _picked("max-snr", f"The highest SNR on the validation data, {snr:.2f} dB.", best, rows)
 
 
 def _eligible(rows: Sequence[Row]) -> list[Row]:
-    return [row for row in rows if row.mechanism != "none" and not row.diverged]
-
-
-def _accuracy(row: Row) -> float:
-    return row.val_accuracy or 0.0
+    return [row for row in rows if row.mechanism != "none" and not row.diverged and row.val_score is not None]
 
 
 def _protection(row: Row) -> tuple[float, float]:

@@ -39,6 +39,7 @@ class Settings:
     delta: float | None = None
     target_epochs: Fraction | None = None
     target_size: int | None = None
+    metric: str | None = None
     select: Rule | None = None
     max_drop: float | None = None
     seeds: int = 1

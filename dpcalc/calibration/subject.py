@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dpcalc.calibration.results import Grid
+from dpcalc.calibration.scores import METRICS, Metric
 
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
     """A field that `Calibration` also has is described there."""
 
+    task: str
+    metric: str
+    label: str | None
     model: str
     parameters: int
     device: str
@@ -23,11 +27,15 @@ class Subject:
     unit: str
     examples_per_row: int
     """The most training examples that one row of the source is in."""
-    trivial_score: float
-    """On the validation data, that of a model which ignores its inputs."""
+    trivial_score: float | None
+    """On the validation data, that of a model which ignores its inputs, where that is known."""
     feature_image: Grid | None
     fingerprints: Mapping[int, str]
     """For each seed, a digest of everything outside a `Trial` that its record depends on."""
     notes: tuple[str, ...]
     quoting_notes: tuple[str, ...]
     """Those of the `notes` that quote a value of the data. They are shown, and never saved."""
+
+    @property
+    def scorer(self) -> Metric:
+        return METRICS[self.metric]

@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from dpcalc import rounding
-from dpcalc.calibration import federated_summary, lengths, selection
+from dpcalc.calibration import federated_summary, lengths
 from dpcalc.calibration.accounting import Exposure, epsilon_of
 from dpcalc.calibration.jobs import Sweep
 from dpcalc.calibration.own_sigmas import Picks
 from dpcalc.calibration.results import Calibration, Choice, Row
 from dpcalc.calibration.rows import correlations, row_of, stability
+from dpcalc.calibration.selection import rules_for
 from dpcalc.calibration.settings import Settings
 from dpcalc.calibration.subject import Subject
 from dpcalc.calibration.trials import Records
@@ -21,20 +22,18 @@ def summarise(
 ) -> Calibration:
     """The first of the `sweeps` gives the rows. Any others are the clients' own, which led to `picks`."""
     sweep = sweeps[0]
-    rows = tuple(row_of(candidate, sweep.seeds, records) for candidate in sweep.candidates)
-    choices = (
-        (selection.among_own_choices(rows, settings.rule, settings.epsilon),)
-        if picks
-        else selection.choices(
-            rows, epsilon=settings.epsilon, max_drop=settings.max_drop, trivial_score=subject.trivial_score
-        )
-    )
+    rows = tuple(row_of(candidate, sweep.seeds, records, subject) for candidate in sweep.candidates)
+    rules = rules_for(settings, subject)
+    choices = (rules.among_own_choices(rows, settings.rule),) if picks else rules.choices(rows)
     recommended = next(choice for choice in choices if choice.rule == settings.rule)
     delta, train_size = sweep.candidates[0].planned.delta, sum(subject.holders.values())
     trials_epsilon = _composed(sweeps, delta)
     whole_client = settings.federation is not None and settings.federation.level == "client"
     return Calibration(
         recommended=recommended,
+        task=subject.task,
+        metric=subject.metric,
+        label=subject.label,
         delta=delta,
         rows=rows,
         choices=choices,
@@ -62,7 +61,7 @@ def summarise(
             *lengths.remarks(sweep, train_size),
             *federated_summary.remarks(settings, subject, sweep, recommended),
             _not_private(trials_epsilon),
-            *_warnings(settings, rows, recommended, subject.trivial_score),
+            *_warnings(settings, rows, recommended),
         ),
     )
 
@@ -108,18 +107,9 @@ def _not_private(trials_epsilon: float | None) -> str:
     )
 
 
-def _warnings(
-    settings: Settings, rows: Sequence[Row], recommended: Choice, trivial_score: float
-) -> Iterator[str]:
+def _warnings(settings: Settings, rows: Sequence[Row], recommended: Choice) -> Iterator[str]:
     if diverged := [row.label for row in rows if row.diverged]:
         yield f"Warning: {len(diverged)} of {len(rows)} rows diverged. Lower `lr`, or the noise."
-    learned = [row.val_accuracy or 0 for row in rows if not row.sigma and not row.diverged]
-    if learned and max(learned) <= trivial_score + min(0.02, (1 - trivial_score) / 10):
-        length = "rounds" if settings.federation else "epochs"
-        yield (
-            "Warning: the baseline does no better than always naming the commonest class, so the levels say "
-            f"little. Raise `{length}`, or try another `lr` or `model`."
-        )
     spent = math.inf if recommended.epsilon is None else recommended.epsilon
     if settings.epsilon and recommended.row is not None and spent > settings.epsilon:
         yield f"Warning: the level that `select` {settings.rule} picks does not meet `epsilon`."

@@ -48,7 +48,7 @@ def run_sweep(
     collect([trial for sweep in sweeps for trial in sweep.trials])
     picks: Picks = {}
     if own:
-        together, picks = own.picked(records, subject.trivial_score)
+        together, picks = own.picked(records, subject)
         collect(together.trials)
         sweeps = [together, *sweeps]
     if study:

@@ -40,6 +40,7 @@ Rule = Literal["budget", "tolerance", "max-snr"]
 
 ROUNDS = Limit(least=1, most=10_000)
 _MODELS = ("logistic", "mlp", "cnn-small", "cnn-medium", "cnn-large", "cnn1d")
+_METRICS = ("accuracy", "balanced-accuracy", "auc", "f1", "r2", "loss")
 _ALPHA = Limit(least=1e-3, most=1e6, advice="Write dirichlet:0.5; a smaller number skews the classes more.")
 
 
@@ -282,6 +283,14 @@ class CalibrateOptions(DataOptions, _TrialOptions, FederatedSweepOptions, Delta,
     target_size: Annotated[
         Number, _choice(Count(limits.RECORDS), "The number of training examples in the real job.")
     ]
+    metric: Annotated[
+        Word,
+        _choice(
+            Choice(_METRICS),
+            f"The score: {', '.join(_METRICS)}.",
+            default="the one that suits the labels",
+        ),
+    ]
     select: Annotated[
         Word,
         _choice(
@@ -293,7 +302,7 @@ class CalibrateOptions(DataOptions, _TrialOptions, FederatedSweepOptions, Delta,
     max_drop: Annotated[
         Number,
         _choice(
-            _SHARE, "The accuracy that tolerance may give up.", default="0.05, or less if one class dominates"
+            _SHARE, "The score that tolerance may give up.", default="0.05, or less where little is learnt"
         ),
     ]
     out: Annotated[File, _output(PATH, "A folder for the trials, the tables and an HTML report. Resumes.")]

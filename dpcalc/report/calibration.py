@@ -6,6 +6,7 @@ from functools import partial
 
 from dpcalc import rounding
 from dpcalc.calibration.results import Calibration, Choice, Row, Stability
+from dpcalc.calibration.scores import METRICS
 from dpcalc.report import federated_calibration as federated
 from dpcalc.report.model import MISSING, Block, Column, Listing, Report, Table
 
@@ -67,12 +68,12 @@ def _rows_table(result: Calibration) -> Table:
         *varying("steps", "steps", "{:,}".format),
         *varying("rounds run", "trial_rounds", rounding.nearest),
         Column(title="epsilon", value="epsilon", show=_epsilon(result)),
-        _measured("val %", "val_accuracy", 1, scale=100),
-        _measured("test %", "test_accuracy", 1, scale=100),
+        _score(result, "val"),
+        _score(result, "test"),
         _measured("SNR dB", "snr_db", 2),
         _measured("PoS", "pos", 3),
         _measured("PoA", "poa", 2),
-        _measured("train %", "train_accuracy", 1, scale=100),
+        _score(result, "train"),
         _measured("test loss", "test_loss", 3),
         _measured("curve SNR dB", "snr_curve_db", 1),
         _measured("attack AUC", "attack_auc", 3),
@@ -84,12 +85,29 @@ def _number(value: float, decimals: int) -> str:
     return f"{value:z.{decimals}f}" if abs(value) < 1e5 else f"{value:.1e}"
 
 
-def _measured(title: str, key: str, decimals: int, scale: float = 1) -> Column:
+def _score(result: Calibration, split: str) -> Column:
+    scorer = METRICS[result.metric]
+
+    def cell(row: Row) -> str:
+        score, error = getattr(row, f"{split}_score"), getattr(row, f"{split}_error", None)
+        if score is None:
+            return MISSING
+        return " ±".join(scorer.number(value) for value in (score, error) if value is not None)
+
+    return Column(title=score_title(result, split), value=cell)
+
+
+def score_title(result: Calibration, split: str) -> str:
+    scorer = METRICS[result.metric]
+    return f"{split} {'%' if scorer.percent else scorer.title}"
+
+
+def _measured(title: str, key: str, decimals: int) -> Column:
     def cell(row: Row) -> str:
         mean, spread = getattr(row, key), getattr(row.spread, key)
         if mean is None:
             return MISSING
-        return " ±".join(_number(value * scale, decimals) for value in (mean, spread) if value is not None)
+        return " ±".join(_number(value, decimals) for value in (mean, spread) if value is not None)
 
     return Column(title=title, value=cell)
 
@@ -104,9 +122,10 @@ def _facts(result: Calibration) -> dict[str, str]:
     sampling = "no amplification by" if result.sampling == "none" else result.sampling
     facts["Job"] = f"{job}delta {rounding.exact(result.delta)}, {sampling} sampling, {result.adjacency}"
     facts |= federated.facts(result)
+    classes = f" in {len(result.classes):,} classes" if result.task == "classification" else ""
     facts["Data"] = (
         f"{result.train_size:,} training, {result.val_size:,} validation and {result.test_size:,} test "
-        f"examples in {len(result.classes):,} classes; epsilon protects {result.unit}"
+        f"examples{classes}; epsilon protects {result.unit}"
     )
     seeds = "1 seed" if result.seeds == 1 else f"mean ± standard deviation over {result.seeds} seeds"
     facts["Trials"] = f"{result.model} with {result.parameters:,} weights, on {result.device}; {seeds}"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from dpcalc import rounding
 from dpcalc.calibration.results import Calibration, ClientRow
+from dpcalc.calibration.scores import METRICS
 from dpcalc.report.model import Block, Column, Heading, Table
 
 _CLIENTS_SHOWN = 20
@@ -26,12 +27,13 @@ def facts(result: Calibration) -> dict[str, str]:
         if federation.level == "client"
         else "added by each client; q, steps and epsilon are the worst client's",
     }
+    scorer = METRICS[result.metric]
     for row in federation.centralized:
         said[row.label.capitalize()] = (
             "diverged"
-            if row.diverged or row.test_accuracy is None
-            else f"{row.val_accuracy:.1%} validation and {row.test_accuracy:.1%} test accuracy, "
-            f"test loss {row.test_loss:.3f}"
+            if row.diverged or row.val_score is None or row.test_score is None
+            else f"{scorer.title} {scorer.show(row.val_score)} in validation and "
+            f"{scorer.show(row.test_score)} in test"
         )
     return said
 
@@ -55,7 +57,7 @@ def clients_tables(result: Calibration, epsilon: Callable[[float], str]) -> Iter
     if federation.per_client:
         columns += [
             Column(title="own SNR dB", value="snr_db", show="{:z.2f}".format),
-            Column(title="own val %", value="val_accuracy", show=lambda share: f"{100 * share:.1f}"),
+            Column(title="own val score", value="val_score", show=METRICS[result.metric].show),
         ]
     for row in noisy_rows if federation.per_client else (picks or noisy_rows)[:1]:
         clients = [client for client in federation.rows if client.row == row]

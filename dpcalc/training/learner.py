@@ -6,8 +6,9 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from dpcalc.calibration.scores import Answers
 from dpcalc.training.models import clone, evaluating
-from dpcalc.training.objectives import Answers, Objective
+from dpcalc.training.objectives import Objective
 from dpcalc.training.sampling import spaced
 
 _SCORED_AT_ONCE = 256

@@ -2,40 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
 from dpcalc.calibration import metrics
+from dpcalc.calibration.scores import METRICS, Answers, Metric, f1_of
 from dpcalc.errors import InputError
 from dpcalc.training.data import Data
 
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Answers:
-    """A model's answers on some examples."""
-
-    losses: NDArray[np.float64]
-    predictions: NDArray[Any]
-    labels: NDArray[Any]
-
-    @property
-    def finite(self) -> bool:
-        return bool(np.isfinite(self.losses).all())
-
-    @property
-    def loss(self) -> float:
-        return float(self.losses.mean())
+# A class with under this part of an even share is rare: accuracy then hardly depends on it.
+_RARE = 0.5
 
 
 class Objective(ABC):
-    """All that training knows of the labels. A higher score is better."""
+    """All that training knows of the labels."""
 
+    task: str
+    metrics: tuple[str, ...]
+    """The names in `METRICS` that suit it."""
+    metric: str
+    """The one that scores it. `choose_metric` may replace it."""
     outputs: int
     """The width of a model's last layer."""
 
@@ -47,12 +36,24 @@ class Objective(ABC):
     def predictions(self, outputs: Tensor) -> Tensor:
         """As much of a batch's outputs as the scores need."""
 
-    @abstractmethod
-    def score(self, answers: Answers) -> float: ...
+    def choose_metric(self, wanted: str | None, labels: Tensor) -> None:
+        """Take the user's, or else the one that suits these training `labels`."""
+        if wanted and wanted not in self.metrics:
+            raise InputError(
+                f"`metric` {wanted} does not suit {self.task}. Use one of {', '.join(self.metrics)}."
+            )
+        self.metric = wanted or self.metric
 
-    @abstractmethod
-    def trivial_score(self, labels: Tensor) -> float:
-        """That of the best model that ignores its inputs."""
+    @property
+    def scorer(self) -> Metric:
+        return METRICS[self.metric]
+
+    def trivial_score(self, labels: Tensor) -> float | None:
+        """That of the best model that ignores its inputs, where that is known."""
+        return 0.0 if self.metric == "r2" else None
+
+    def accuracy(self, answers: Answers) -> float | None:
+        return None
 
     @abstractmethod
     def check_outputs(self, shape: tuple[int, ...], examples: int) -> None:
@@ -74,7 +75,13 @@ class Objective(ABC):
 
 
 class Classification(Objective):
-    """Cross-entropy on one logit for each class, scored by accuracy."""
+    """Cross-entropy on one logit for each class."""
+
+    task = "classification"
+    metrics = ("accuracy", "balanced-accuracy", "auc", "f1", "loss")
+    metric = "accuracy"
+    _positive: tuple[int, ...] = ()
+    """Of two classes, the rarer."""
 
     def __init__(self, classes: int) -> None:
         self.outputs = classes
@@ -85,11 +92,34 @@ class Classification(Objective):
     def predictions(self, outputs: Tensor) -> Tensor:
         return outputs.log_softmax(dim=1)
 
-    def score(self, answers: Answers) -> float:
-        return float((answers.predictions.argmax(axis=1) == answers.labels).mean())
+    def choose_metric(self, wanted: str | None, labels: Tensor) -> None:
+        counts = labels.bincount(minlength=self.outputs).numpy()
+        if self.outputs == 2:
+            self._positive = (int(counts[1] <= counts[0]),)
+        # A lone example is more likely a slip than a class.
+        if (counts[counts > 1] < _RARE * len(labels) / self.outputs).any():
+            self.metric = "auc" if self.outputs == 2 else "balanced-accuracy"
+        super().choose_metric(wanted, labels)
 
-    def trivial_score(self, labels: Tensor) -> float:
-        return int(labels.bincount().max()) / len(labels)
+    @property
+    def scorer(self) -> Metric:
+        return f1_of(self._positive) if self.metric == "f1" else super().scorer
+
+    def trivial_score(self, labels: Tensor) -> float | None:
+        shares = labels.bincount(minlength=self.outputs).numpy() / len(labels)
+        present = shares[shares > 0]
+        # F1 gains from naming the rare class of two every time, and from guessing among more.
+        rarer = shares[list(self._positive)].sum()
+        return {
+            "accuracy": float(shares.max()),
+            "balanced-accuracy": 1 / len(present),
+            "auc": 0.5,
+            "f1": float(2 * rarer / (1 + rarer)) if self._positive else 1 / len(present),
+            "loss": float(-(present * np.log(present)).sum()),
+        }[self.metric]
+
+    def accuracy(self, answers: Answers) -> float | None:
+        return METRICS["accuracy"].score(answers)
 
     def check_outputs(self, shape: tuple[int, ...], examples: int) -> None:
         if shape != (examples, self.outputs):

@@ -73,6 +73,7 @@ def prepare(data: Data, settings: Settings) -> tuple[Task, Subject]:
     """Under `repeatable`, build the models, and refuse at once what they or the data cannot do."""
     device = choose_device(settings.device)
     sample, objective = _sample(data, settings), objective_for(data)
+    objective.choose_metric(settings.metric, data.train.y)
     model = settings.model or (
         "cnn1d" if data.kind == "window" and not (settings.hidden or settings.pca) else "mlp"
     )
@@ -87,8 +88,9 @@ def prepare(data: Data, settings: Settings) -> tuple[Task, Subject]:
         refuse_mixing(first, sample)
     image = _feature_image(first, sample, settings)
     shared = hashlib.sha256(b"" if image is None else image.numpy().tobytes()).hexdigest()
+    scoring = "" if objective.metric == "accuracy" else f" {objective.metric}"
     fingerprints = {
-        seed: f"{data.fingerprint} {fingerprint(built, objective, sample)} {shared} {device.type}"
+        seed: f"{data.fingerprint} {fingerprint(built, objective, sample)} {shared} {device.type}{scoring}"
         for seed, built in initial.items()
     }
     shares = deal(data, settings.federation, settings.seed) if settings.federation else ()
@@ -96,6 +98,9 @@ def prepare(data: Data, settings: Settings) -> tuple[Task, Subject]:
         data=data, models=initial, objective=objective, device=device, feature_image=image, shares=shares
     )
     return task, Subject(
+        task=objective.task,
+        metric=objective.metric,
+        label=data.label,
         model=model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__),
         parameters=sum(parameter.numel() for parameter in models.trainable(first)),
         device=str(device),

@@ -4,6 +4,9 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
+
+from numpy.typing import NDArray
 
 from dpcalc.calibration.metrics import attack_auc
 from dpcalc.calibration.results import Curves, Metrics
@@ -67,14 +70,17 @@ def with_feature_maps(record: TrialRecord, task: Task, learner: Learner) -> Tria
 
 def scored(record: TrialRecord, learner: Learner, training: Split, val: Split, test: Split) -> TrialRecord:
     """The record with the trained model's metrics. The test data has no say in whether it diverged."""
-    objective = learner.objective
+    objective, scorer = learner.objective, learner.objective.scorer
     on_training = learner.answers(training.x, training.y, _TRAINING_EXAMPLES_SCORED)
     on_val = learner.answers(val.x, val.y)
     if not (on_training.finite and on_val.finite):
         return replace(record, diverged=True)
     metrics = Metrics(
-        train_accuracy=objective.score(on_training),
-        val_accuracy=objective.score(on_val),
+        train_score=scorer.score(on_training),
+        val_score=scorer.score(on_val),
+        val_error=scorer.error(on_val, _groups(val)),
+        train_accuracy=objective.accuracy(on_training),
+        val_accuracy=objective.accuracy(on_val),
         snr_db=objective.snr_db(on_val),
     )
     record = replace(record, diverged=on_training.loss > _DIVERGED_LOSS, metrics=metrics)
@@ -85,10 +91,19 @@ def scored(record: TrialRecord, learner: Learner, training: Split, val: Split, t
     return replace(
         record,
         metrics=replace(
-            metrics, test_accuracy=objective.score(on_test), test_loss=on_test.loss, attack_auc=auc
+            metrics,
+            test_score=scorer.score(on_test),
+            test_error=scorer.error(on_test, _groups(test)),
+            test_accuracy=objective.accuracy(on_test),
+            test_loss=on_test.loss,
+            attack_auc=auc,
         ),
         confusion=objective.confusion(on_test),
     )
+
+
+def _groups(split: Split) -> NDArray[Any] | None:
+    return None if split.groups is None else split.groups.cpu().numpy()
 
 
 class Watch:
@@ -96,21 +111,28 @@ class Watch:
 
     def __init__(self, learner: Learner, training: Split, val: Split, examples: int) -> None:
         self._learner, self._training, self._val, self._examples = learner, training, val, examples
-        self._points: list[tuple[float, float, float, float, float]] = []
+        self._points: list[dict[str, float | None]] = []
 
     def score(self, epochs: float) -> bool:
         """Add a point, or return False where the losses are no longer numbers."""
-        most, score = min(self._examples // 2, _TRAINING_EXAMPLES_SCORED), self._learner.objective.score
-        training = self._learner.answers(self._training.x, self._training.y, most)
-        val = self._learner.answers(self._val.x, self._val.y, self._examples)
-        if finite := training.finite and val.finite:
-            self._points.append((epochs, score(training), score(val), training.loss, val.loss))
-        return finite
+        most, objective = min(self._examples // 2, _TRAINING_EXAMPLES_SCORED), self._learner.objective
+        point: dict[str, float | None] = {"epochs": epochs}
+        for name, split, examples in (("train", self._training, most), ("val", self._val, self._examples)):
+            answers = self._learner.answers(split.x, split.y, examples)
+            if not answers.finite:
+                return False
+            point[f"{name}_score"] = objective.scorer.score(answers)
+            point[f"{name}_accuracy"] = objective.accuracy(answers)
+            point[f"{name}_loss"] = answers.loss
+        self._points.append(point)
+        return True
 
     def reached(self, accuracy: float) -> bool:
         """Whether the last point has this validation accuracy."""
-        return self._points[-1][2] >= accuracy
+        return (self._points[-1]["val_accuracy"] or 0) >= accuracy
 
     def curves(self) -> Curves:
-        names = ("epochs", "train_accuracy", "val_accuracy", "train_loss", "val_loss")
-        return Curves(**dict(zip(names, zip(*self._points, strict=True), strict=False)))
+        found: dict[str, Any] = {
+            name: tuple(point[name] for point in self._points) for first in self._points[:1] for name in first
+        }
+        return Curves(**{name: values for name, values in found.items() if None not in values})

@@ -1,15 +1,15 @@
 from dpcalc.calibration.results import Metrics, Row
 from dpcalc.calibration.rows import stability
-from dpcalc.calibration.selection import choices
+from dpcalc.calibration.selection import Rules
 
 
 def row(sigma, accuracy, epsilon=None, spread=None, mechanism="dp-sgd", **values):
     return Row(
         mechanism=mechanism if sigma else "none",
         sigma=sigma,
-        val_accuracy=accuracy,
+        val_score=accuracy,
         epsilon=epsilon,
-        spread=Metrics(val_accuracy=spread),
+        spread=Metrics(val_score=spread),
         series=mechanism if sigma else "baseline",
         label="",
         lr=1,
@@ -21,13 +21,17 @@ def row(sigma, accuracy, epsilon=None, spread=None, mechanism="dp-sgd", **values
     )
 
 
+def choices(rows, **settings):
+    return Rules(**settings).choices(rows)
+
+
 def picks(*rows, epsilon=None):
     return {choice.rule: choice.sigma for choice in choices(rows, epsilon=epsilon, max_drop=0.05)}
 
 
 def test_each_rule_and_never_the_baseline():
     rows = row(0, 0.9), row(0.5, 0.89, 9), row(1, 0.8, 3), row(2, 0.85, 1), row(4, 0.6, 0.4)
-    assert picks(*rows, epsilon=3) == {"budget": 2, "tolerance": 2, "max-snr": 0.5}
+    assert picks(*rows, epsilon=3) == {"budget": 2, "tolerance": 0.5, "max-snr": 0.5}
     assert picks(*rows, epsilon=0.4)["budget"] == 4
     assert picks(*rows, epsilon=0.39)["budget"] is None
 

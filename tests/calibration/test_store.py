@@ -15,9 +15,15 @@ RECORD = TrialRecord(
     trial=Trial(steps=2, batch_size=8, lr=0.1, seed=3, mechanism="dp-sgd", sigma=1.5, clip="auto"),
     steps_taken=2,
     clip=1 / 3,
-    metrics=Metrics(val_accuracy=1.0, test_loss=0.1 + 0.2, snr_db=math.inf),
+    metrics=Metrics(val_score=1.0, val_accuracy=1.0, test_loss=0.1 + 0.2, snr_db=math.inf),
     curves=Curves(
-        epochs=(1.0,), train_accuracy=(0.5,), val_accuracy=(1.0,), train_loss=(2.0,), val_loss=(0.0,)
+        epochs=(1.0,),
+        train_score=(0.5,),
+        val_score=(1.0,),
+        train_accuracy=(0.5,),
+        val_accuracy=(1.0,),
+        train_loss=(2.0,),
+        val_loss=(0.0,),
     ),
     confusion=((1, 0), (2, 3)),
     feature_maps=(((0.5, -1.0), (2.0, 0.0)),),

@@ -123,7 +123,7 @@ def test_accuracy_on_fashion_mnist_is_within_a_point_of_opacus():
                 optimizer.zero_grad()
                 criterion(wrapped(examples), labels).backward()
                 optimizer.step()
-        ours.append(TEN_CLASSES.score(Learner(model, TEN_CLASSES).answers(data.test.x, data.test.y)))
-        theirs.append(TEN_CLASSES.score(Learner(peer, TEN_CLASSES).answers(data.test.x, data.test.y)))
+        ours.append(TEN_CLASSES.scorer.score(Learner(model, TEN_CLASSES).answers(data.test.x, data.test.y)))
+        theirs.append(TEN_CLASSES.scorer.score(Learner(peer, TEN_CLASSES).answers(data.test.x, data.test.y)))
     assert statistics.mean(ours) == pytest.approx(statistics.mean(theirs), abs=0.01)
     assert min(ours) > 0.65

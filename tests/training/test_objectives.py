@@ -18,16 +18,14 @@ Y = X @ torch.tensor([1.0, -2.0, 0.5])
 
 class SquaredError(Objective):
     outputs = 1
-    check_outputs = made_up_labels = trivial_score = None
+    metric = "r2"
+    check_outputs = made_up_labels = None
 
     def losses(self, outputs, labels):
         return (outputs[:, 0] - labels) ** 2 / 2
 
     def predictions(self, outputs):
         return outputs[:, 0]
-
-    def score(self, answers):
-        return 1 - 2 * answers.loss / answers.labels.var()
 
 
 @pytest.mark.parametrize("method", [methods.by_layer, methods.by_torch_func, methods.one_by_one])
@@ -42,12 +40,12 @@ def test_each_examples_gradient_is_that_of_the_objectives_loss(method):
 def test_a_regression_trains_and_is_scored(noise):
     learner = Learner(nn.Linear(3, 1), SquaredError())
     train(learner, X, Y, Trial(steps=150, batch_size=50, lr=0.1, **noise), Streams())
-    assert learner.objective.score(learner.answers(X, Y)) > 0.99
+    assert learner.objective.scorer.score(learner.answers(X, Y)) > 0.99
 
 
 def test_classification_by_hand():
     objective, labels = Classification(2), torch.tensor([0, 1, 1])
     answers = Learner(nn.Identity(), objective).answers(torch.tensor([[3, 1], [3, 1], [1, 4]]).log(), labels)
     assert answers.losses == pytest.approx(-np.log([3 / 4, 1 / 4, 4 / 5]))
-    assert (objective.score(answers), objective.trivial_score(labels)) == (2 / 3, 2 / 3)
+    assert (objective.scorer.score(answers), objective.trivial_score(labels)) == (2 / 3, 2 / 3)
     assert objective.confusion(answers) == ((1, 0), (1, 1))

@@ -7,7 +7,7 @@ a template in report/templates, and list it in `SECTIONS`.
 from collections.abc import Callable
 
 from dpcalc.calibration.results import Calibration
-from dpcalc.report.calibration import calibration_report
+from dpcalc.report.calibration import calibration_report, score_title
 from dpcalc.report.model import MISSING, Facts, Report, Table
 from dpcalc.report.study.clients import clients_section
 from dpcalc.report.study.confusion import confusion_section
@@ -26,7 +26,7 @@ SECTIONS: tuple[Callable[[Calibration], html.Section | None], ...] = (
     confusion_section,
     feature_maps_section,
 )
-_HIGHLIGHTED = ("sigma", "epsilon", "val %", "test %", "SNR dB", "PoS", "PoA")
+_HIGHLIGHTED = ("sigma", "epsilon", "SNR dB", "PoS", "PoA")
 
 
 def page(result: Calibration) -> str:
@@ -35,14 +35,15 @@ def page(result: Calibration) -> str:
     return html.write(
         report,
         title="Federated noise calibration" if result.federation else "Noise calibration",
-        highlights=None if row is None else _highlights(report, row),
+        highlights=None if row is None else _highlights(result, report, row),
         marked_row=row,
         sections=[section for build in SECTIONS if (section := build(result))],
     )
 
 
-def _highlights(report: Report, row: object) -> Facts:
+def _highlights(result: Calibration, report: Report, row: object) -> Facts:
     """The main cells of the recommended row, as the table prints them."""
     table = next(block for block in report.blocks if isinstance(block, Table))
-    cells = {column.title: column.cell(row) for column in table.columns if column.title in _HIGHLIGHTED}
+    shown = (*_HIGHLIGHTED, *(score_title(result, split) for split in ("val", "test")))
+    cells = {column.title: column.cell(row) for column in table.columns if column.title in shown}
     return {title: cell for title, cell in cells.items() if cell != MISSING}

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from dpcalc import figures
 from dpcalc.calibration.results import Calibration, Row
+from dpcalc.calibration.scores import METRICS
 from dpcalc.figures import Chart, Line
 from dpcalc.report.study.panels import baseline_of
 
@@ -78,6 +79,12 @@ def baseline_colours(result: Calibration, levels: Iterable[tuple[Row, str]]) -> 
     for row, colour in levels:
         colours.setdefault(baseline_of(result, row).label, colour)
     return colours if len(colours) > 1 else dict.fromkeys(colours, GREY)
+
+
+def score_axis(result: Calibration) -> tuple[str, float]:
+    """The name of the score with its unit, and the factor that gives that unit."""
+    scorer = METRICS[result.metric]
+    return (f"{scorer.title} in %", 100) if scorer.percent else (scorer.title, 1)
 
 
 def is_wide(values: Sequence[float | None]) -> bool:

@@ -16,6 +16,7 @@ from dpcalc.report.study.charts import (
     distinct_colours,
     is_wide,
     ordered_colours,
+    score_axis,
     side_by_side,
 )
 from dpcalc.report.study.panels import Panel, panels, recommended_row, several
@@ -38,7 +39,7 @@ def curves_section(result: Calibration) -> Section | None:
         left_out=several(row.series for panel in found[_MOST_PANELS:] for row in panel.noisy),
     )
     return Section(
-        title="Accuracy and loss by round" if result.federation else "Training and validation curves",
+        title="Score and loss by round" if result.federation else "Training and validation curves",
         body=body,
     )
 
@@ -56,7 +57,7 @@ def _curves(result: Calibration, panel: Panel) -> Figures:
     levels = list(zip(panel.noisy, colours, strict=True))
     references = baseline_colours(result, levels)
     rows = [(row, references[row.label]) for row in panel.baselines] + levels
-    federation = result.federation
+    federation, (score, score_scale) = result.federation, score_axis(result)
     per_round = federation.local_epochs if federation else 1
     recipes = {(row.lr, row.batch_size) for row in panel.baselines}
     pooled = [
@@ -67,13 +68,14 @@ def _curves(result: Calibration, panel: Panel) -> Figures:
 
     def trace(row: Row, key: str, colour: str) -> Trace:
         remark = " (diverged)" if row.diverged else " (recommended)" if row is chosen else ""
-        scale = 100 if key.endswith("accuracy") else 1
+        scale = score_scale if key.endswith("score") else 1
+        values = getattr(row.curves, key)
         return Trace(
             label=panel.name(row) + remark,
-            x=[epochs / per_round for epochs in row.curves.epochs],
-            y=[scale * value for value in getattr(row.curves, key)],
+            x=[epochs / per_round for epochs in row.curves.epochs[: len(values)]],
+            y=[scale * value for value in values],
             style="solid" if row.sigma else "reference",
-            marked=[0] if len(row.curves.epochs) == 1 else [],
+            marked=[0] if len(values) == 1 else [],
             colour=ACCENT if row is chosen and panel.one_series else colour,
             width=2.6 if row is chosen else 1.4,
         )
@@ -84,10 +86,9 @@ def _curves(result: Calibration, panel: Panel) -> Figures:
         across = "rounds" if federation else "epochs"
         return Chart(title=title, x_label=across, y_label="", lines=traces, x_limits=(0, None))
 
-    accuracy = [
-        chart("Training accuracy in %", "train_accuracy"),
-        chart("Validation accuracy in %", "val_accuracy"),
-    ]
+    scores = [chart(f"Training {score}", "train_score"), chart(f"Validation {score}", "val_score")]
+    if result.metric == "loss":
+        scores = []
     loss = [chart("Training loss", "train_loss"), chart("Validation loss", "val_loss")]
     # A loss that exploded would flatten all the others.
     sound = [row for row, _ in rows if not row.diverged] or panel.noisy
@@ -100,7 +101,7 @@ def _curves(result: Calibration, panel: Panel) -> Figures:
     log, least, most = is_wide(losses), min(losses, default=0), max(losses, default=1)
     limits = (least / 1.3, most * 1.3) if log else (0, most * 1.05)
     return side_by_side(
-        [replace(one, y_limits=(0, 101)) for one in accuracy]
+        [replace(one, y_limits=(0, 1.01 * score_scale)) for one in scores]
         + [replace(one, log_y=log, y_limits=limits) for one in loss]
     )
 

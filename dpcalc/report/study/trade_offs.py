@@ -1,11 +1,19 @@
-"""What the noise costs: metrics against sigma, and accuracy against epsilon."""
+"""What the noise costs: metrics against sigma, and the score against epsilon."""
 
 from dataclasses import replace
 
 from dpcalc import rounding
 from dpcalc.calibration.results import Calibration, Row
 from dpcalc.figures import Chart
-from dpcalc.report.study.charts import INK, Trace, baseline_colours, distinct_colours, is_wide, side_by_side
+from dpcalc.report.study.charts import (
+    INK,
+    Trace,
+    baseline_colours,
+    distinct_colours,
+    is_wide,
+    score_axis,
+    side_by_side,
+)
 from dpcalc.report.study.panels import by_series, recommended_row, several
 from dpcalc.report.writers.html import Section, fill
 
@@ -22,15 +30,16 @@ def noise_section(result: Calibration) -> Section | None:
 
 
 def privacy_section(result: Calibration) -> Section:
-    metrics = {"val_accuracy": "Validation accuracy in %", "test_accuracy": "Test accuracy in %"}
-    charts = [_chart(result, "epsilon", metric, title, scale=100) for metric, title in metrics.items()]
+    score, scale = score_axis(result)
+    metrics = {"val_score": f"Validation {score}", "test_score": f"Test {score}"}
+    charts = [_chart(result, "epsilon", metric, title, scale) for metric, title in metrics.items()]
     body = fill(
         "privacy.html",
         figures=side_by_side(_with_budget(charts, result.target_epsilon)) if charts[0].lines else None,
         delta=rounding.exact(result.delta),
         unprotected=several(row.mechanism for row in result.rows if row.sigma and row.epsilon is None),
     )
-    return Section(title="Accuracy against epsilon", body=body)
+    return Section(title="Score against epsilon", body=body)
 
 
 def _chart(result: Calibration, across: str, metric: str, title: str, scale: float = 1) -> Chart:
@@ -40,6 +49,9 @@ def _chart(result: Calibration, across: str, metric: str, title: str, scale: flo
         found: float | None = getattr(record, key)
         return found * scale if found is not None and abs(found) < 1e100 else None
 
+    def bar(row: Row) -> float | None:
+        return value(row, metric.replace("score", "error")) if "score" in metric else value(row.spread)
+
     def trace(label: str, rows: list[Row], colour: str) -> Trace:
         rows = sorted(
             (row for row in rows if value(row, across) is not None), key=lambda row: getattr(row, across)
@@ -48,7 +60,7 @@ def _chart(result: Calibration, across: str, metric: str, title: str, scale: flo
             label=label,
             x=[getattr(row, across) for row in rows],
             y=[None if row.diverged else value(row) for row in rows],
-            spread=[value(row.spread) for row in rows],
+            spread=[bar(row) for row in rows],
             marked=range(len(rows)),
             colour=colour,
         )
@@ -79,7 +91,8 @@ def _chart(result: Calibration, across: str, metric: str, title: str, scale: flo
 def _with_budget(charts: list[Chart], budget: float | None) -> list[Chart]:
     """The charts on one scale, with the budget as an upright line."""
     values = [y for chart in charts for line in chart.lines for y in line.y if y is not None]
-    ends = (max(min(values) - 5, 0), min(max(values) + 5, 101))
+    margin = (max(values) - min(values)) / 8 or abs(values[0]) / 20 or 1
+    ends = (min(values) - margin, max(values) + margin)
     lines = []
     if budget is not None:
         lines.append(Trace(label="budget", x=(budget, budget), y=ends, style="dashed", colour=INK, width=1))

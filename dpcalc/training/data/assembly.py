@@ -60,12 +60,13 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
         )
     lone = [main.labels.names[index] for index in np.flatnonzero(np.bincount(main.labels.codes) == 1)]
     if len(val) < _FEW_VALIDATION_EXAMPLES:
-        notes.append(f"The validation split has only {len(val)} examples, so its accuracy is a rough guide.")
+        notes.append(f"The validation split has only {len(val)} examples, so its score is a rough guide.")
     return Data(
         train=train,
         val=val,
         test=test,
         classes=main.labels.names,
+        label=main.label,
         group_names=group_names,
         kind=main.kind,
         arguments=main.arguments,

@@ -50,6 +50,8 @@ class Data:
     """What one protected example is, as a phrase such as "one image"."""
     arguments: tuple[Argument, ...] = ()
     """The inputs that lie side by side in each row of `x`, where a model takes several."""
+    label: str | None = None
+    """The name of a table's column."""
     group_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     quoting_notes: tuple[str, ...] = ()
@@ -78,6 +80,7 @@ class Examples:
     """A table's `Features`, a folder's `ImageFiles`, or an array with the examples first."""
     labels: Coded
     kind: Kind
+    label: str | None = None
     groups: Coded | None = None
     rows: Array | None = None
     """A table's row positions, which jump where a row was dropped."""

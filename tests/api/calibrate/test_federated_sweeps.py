@@ -132,7 +132,7 @@ def test_windows_by_column_give_named_clients_and_a_report(tmp_path):
         assert alone.epsilon_lower <= epsilon <= alone.epsilon * 1.01
     page = (tmp_path / "report.html").read_text()
     for text in (
-        "Accuracy and loss by round",
+        "Score and loss by round",
         "Correlation across",
         "Epsilon by round",
         "centralized baseline",

@@ -45,14 +45,16 @@ def level(series, sigma, classes, lr=0.1):
         steps=100,
         trial_steps=100,
         epsilon=2 / sigma if series.startswith("dp-sgd") else None,
-        val_accuracy=accuracy,
+        val_score=accuracy,
+        val_error=0.01,
+        test_score=accuracy - 0.01,
         test_accuracy=accuracy - 0.01,
         snr_db=8 - sigma,
         pos=accuracy / 0.9,
         poa=1 + sigma**2,
-        spread=Metrics(val_accuracy=0.01, poa=2.0),
+        spread=Metrics(val_score=0.01, poa=2.0),
         curves=Curves(
-            epochs=(1, 2, 3), train_accuracy=rising, val_accuracy=rising, train_loss=falling, val_loss=falling
+            epochs=(1, 2, 3), train_score=rising, val_score=rising, train_loss=falling, val_loss=falling
         ),
         confusion=tuple(map(tuple, confusion.tolist())),
         feature_maps=FeatureMaps(clean=(GRID,), noisy=(GRID[::-1],)) if sigma else None,
@@ -116,7 +118,7 @@ def test_the_page_has_the_table_and_every_section(hostile):
     assert " ".join(cell for row in table.cells() for cell in row if cell) in " ".join(shown)
     assert re.findall("<h2>(.*)</h2>", text) == [
         "SNR, PoS and PoA against sigma",
-        "Accuracy against epsilon",
+        "Score against epsilon",
         "Training and validation curves",
         "Correlation across levels",
         "Confusion matrices",
@@ -148,7 +150,7 @@ def test_the_same_result_is_the_same_page(hostile):
 
 def test_a_chart_plots_the_rows_and_skips_a_diverged_one():
     result = study(series=("dp-sgd", "input"), change=lambda row: replace(row, diverged=row.sigma == 1))
-    private, baseline, ring = _chart(result, "epsilon", "val_accuracy", "", scale=100).lines
+    private, baseline, ring = _chart(result, "epsilon", "val_score", "", scale=100).lines
     assert (private.x, private.y) == ([0.25, 2, 4], [pytest.approx(30), None, pytest.approx(80)])
     assert baseline.y == [90, 90]
     assert (ring.x, ring.y) == ([4], [pytest.approx(80)])

@@ -64,6 +64,7 @@ def table_examples(table: Table, settings: DataSettings, like: Examples | None =
     return Examples(
         features={name: _rows(column, keep) for name, column in features.items()},
         labels=labels,
+        label=label,
         groups=None if group is None else _names(named[group], keep),
         kind="table" if settings.window is None else "window",
         rows=np.arange(len(incomplete))[keep],
