@@ -43,6 +43,7 @@ nav:
       - Pitfalls: pitfalls.md
       - Attack risk: gdp.md
       - Stages: stages.md
+      - Correlated noise: correlated-noise.md
       - Live accountant: accountant.md
       - Opacus: opacus.md
       - Federations: federation.md

@@ -18,6 +18,7 @@ from dpcalc.options.stages import keys_of, read_stage, require_stated
 from dpcalc.plans import documents
 from dpcalc.plans.saved.accountant import State, read_state
 from dpcalc.runs import limits
+from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.history import condensed
 from dpcalc.runs.releases import Release
@@ -97,9 +98,9 @@ class Accountant:
 
     @property
     def steps(self) -> int:
-        """How many steps of DP-SGD are recorded."""
+        """How many steps of training are recorded."""
         entries = zip(self._pieces, self._counts, strict=True)
-        return sum(piece.total_steps * count for piece, count in entries if isinstance(piece, DpSgd))
+        return sum(piece.total_steps * count for piece, count in entries if isinstance(piece, DpSgd | DpFtrl))
 
     @property
     def stages(self) -> list[dict[str, object]]:
@@ -140,14 +141,14 @@ class Accountant:
         self._counts: list[int] = []
         self._total_steps = 0
         self._examples: dict[object, Stage] = {}
-        """One piece of each sampler, which together decide the adjacency."""
+        """One piece of each sampler and kind, which together decide the adjacency."""
         self._last_options = None
 
     def _add(self, piece: Stage, count: int) -> None:
         require_total_steps(self._total_steps + piece.total_steps * count)
         if not self._pieces or (piece, piece.name) != (self._pieces[-1], self._pieces[-1].name):
             # A stage that fits no adjacency with the earlier ones is refused now, before it is trained on.
-            examples = self._examples | {piece.sampler if isinstance(piece, DpSgd) else None: piece}
+            examples = self._examples | {piece.sampler if isinstance(piece, DpSgd) else type(piece): piece}
             run = self._run(tuple(examples.values()))
             if isinstance(piece, Release) and piece.covers_unit:
                 self._adjacency = run.adjacency  # No later step may change what its numbers refer to.

@@ -16,6 +16,7 @@ from dpcalc.plans.plan import Plan, StageTable
 from dpcalc.plans.reading import read_plan
 from dpcalc.plans.writing import stage_and_budget
 from dpcalc.results.check import CheckResult, Fix, StageRow
+from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import Federation
 
@@ -122,6 +123,8 @@ def _fixes(plan: Plan, rows: tuple[StageRow, ...], worst: int) -> Iterator[Fix]:
                 length = fitting.longest(run, index, plan.budget, client=worst).value
                 if isinstance(stage, Federation):
                     yield _fix(table, "rounds", length)
+                elif isinstance(stage, DpFtrl):
+                    yield _fix(table, "steps", length)
                 else:
                     steps, epochs = stage.with_length(length).steps_and_epochs()
                     yield (

@@ -7,6 +7,7 @@ from dpcalc.accounting.analysis import analyse
 from dpcalc.accounting.interval import Interval
 from dpcalc.api import notes
 from dpcalc.budget.meter import Meter
+from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.run import Run
 
@@ -17,7 +18,7 @@ def guarantee_fields(run: Run, meter: Meter, epsilon: Interval, *more_notes: str
         "epsilon": float(epsilon.upper),
         "epsilon_lower": None if epsilon.lower is None else float(epsilon.lower),
         "delta": meter.delta,
-        **_totals(run.trainings),
+        **_totals([part for part in run.stated_parts if isinstance(part, DpSgd | DpFtrl)]),
         "method": meter.method.name,
         "kind": meter.method.kind,
         "tolerance": meter.tolerance,
@@ -28,11 +29,11 @@ def guarantee_fields(run: Run, meter: Meter, epsilon: Interval, *more_notes: str
     }
 
 
-def training_fields(training: DpSgd | None) -> dict[str, Any]:
-    """The fields that describe one DP-SGD stage, which are None without one."""
+def training_fields(training: DpSgd | DpFtrl | None) -> dict[str, Any]:
+    """The fields that describe one training, which are None without one."""
     names = ("sigma", "q", "steps", "epochs", "batch_size", "dataset_size", "max_batch_size")
     return {name: getattr(training, name, None) for name in names} | {
-        "sampling": training and training.sampler.name
+        "sampling": training and training.keys()["sampling"]
     }
 
 
@@ -50,11 +51,11 @@ def epsilon_if_shuffled(run: Run, meter: Meter) -> float | None:
     return float(bounds.epsilon(worst, meter.delta, meter.tolerance, attack=False).upper)
 
 
-def _totals(trainings: list[DpSgd]) -> dict[str, Any]:
+def _totals(trainings: list[DpSgd | DpFtrl]) -> dict[str, Any]:
     """The run's one training or, with several or none, what can be said of them all."""
     if len(trainings) == 1 and trainings[0].repeat == 1:
         return training_fields(trainings[0])
-    samplers = {training.sampler.name for training in trainings}
+    samplers = {training.keys()["sampling"] for training in trainings}
     return training_fields(None) | {
         "steps": sum(training.total_steps for training in trainings),
         "sampling": min(samplers) if len(samplers) == 1 else None,

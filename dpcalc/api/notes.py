@@ -12,7 +12,7 @@ MEANINGLESS_EPSILON = 20
 """Above this, exp(epsilon) is in the hundreds of millions, and the bound excludes next to no attack."""
 
 LEAST_SIGMA = "0.05 is the least sigma that dpcalc accounts for. Less might meet the target too."
-LONGEST_RUN = "A billion steps is the longest run that dpcalc accounts for. More might meet the target too."
+LONGEST_RUN = "This is the longest such run that dpcalc accounts for. More might meet the target too."
 
 
 def on_run(run: Run, meter: Meter, epsilon: Interval) -> list[str]:
@@ -74,7 +74,7 @@ def _on_faint_noise(run: Run) -> list[str]:
 
 def _on_releases(run: Run, delta: float, epsilon: float) -> list[str]:
     said = []
-    if run.parts != tuple(part for stage in run.stages for part in stage.parts(1)):
+    if run.stated_parts != tuple(part for stage in run.stages for part in stage.parts(1)):
         said.append(
             "Each release is taken to be for one added or removed record, and is scaled to this group size "
             "and adjacency. If its numbers already refer to those, give it `covers_unit`."

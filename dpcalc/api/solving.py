@@ -16,6 +16,7 @@ from dpcalc.options.commands import BatchSizeOptions, EpochsOptions, SigmaOption
 from dpcalc.options.option import shows_keywords
 from dpcalc.options.reading import Stages, read_keywords, read_open_run, read_run
 from dpcalc.results.run import SolvedResult
+from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 
 
@@ -39,7 +40,7 @@ def sigma(stages: Stages | None = None, **options: Unpack[SigmaOptions]) -> Solv
 def epochs(stages: Stages | None = None, **options: Unpack[EpochsOptions]) -> SolvedResult:
     """The longest run that meets `epsilon`, `mu` or `advantage`, in epochs and in steps.
 
-    With `stages`, that is the length of the one DP-SGD stage that has neither `epochs` nor `steps`.
+    With `stages`, that is the length of the one training that has neither `epochs` nor `steps`.
 
     >>> epochs(epsilon=3, q=0.01, sigma=10, sampling="shuffle").epochs
     51.0
@@ -49,7 +50,7 @@ def epochs(stages: Stages | None = None, **options: Unpack[EpochsOptions]) -> So
     target = read_target(values, meter_for(run, values))
     fit = fitting.longest(run, index, target)
     solved = fit.run.stages[index]
-    assert isinstance(solved, DpSgd)
+    assert isinstance(solved, DpSgd | DpFtrl)
     steps, epochs = solved.steps_and_epochs()
     return _result(fit, index, target, notes.LONGEST_RUN, steps=steps, epochs=epochs)
 
@@ -73,7 +74,7 @@ def batch_size(**options: Unpack[BatchSizeOptions]) -> SolvedResult:
 def _result(fit: fitting.Fit[Any], index: int, target: Target, *at_limit: str, **solved: Any) -> SolvedResult:
     stage, meter = fit.run.stages[index], target.meter
     fields = guarantee_fields(fit.run, meter, meter.epsilon(fit.run), *(at_limit if fit.at_limit else ()))
-    if isinstance(stage, DpSgd):
+    if isinstance(stage, DpSgd | DpFtrl):
         fields |= training_fields(stage)
     else:  # A Gaussian release is one step on all the data.
         fields |= training_fields(None) | {"q": 1.0, "steps": 1, "epochs": 1.0}

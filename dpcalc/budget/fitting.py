@@ -18,14 +18,15 @@ from dpcalc.budget.solver.batches import solve_batch
 from dpcalc.budget.targets import Target
 from dpcalc.errors import UnreachableError
 from dpcalc.runs import limits
+from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import Federation
 from dpcalc.runs.releases import Gaussian
 from dpcalc.runs.run import Run
 from dpcalc.runs.stages import Stage, stage_label
 
-HasSigma = DpSgd | Gaussian | Federation
-HasLength = DpSgd | Federation
+HasSigma = DpSgd | DpFtrl | Gaussian | Federation
+HasLength = DpSgd | DpFtrl | Federation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,9 @@ def least_sigma(run: Run, index: int, target: Target, *, client: int = 0) -> Fit
     mu = _room(run, index, target, client)
     if isinstance(stage, DpSgd):
         guess = guesses.sigma(stage, run, mu)
+    elif isinstance(stage, DpFtrl):
+        at_one = stage.with_sigma(1).as_dp_sgd()
+        guess = guesses.sigma(at_one, run, mu) / at_one.sigma
     else:
         guess = 1 / mu if isinstance(stage, Gaussian) else 1
     axis = target.sigmas(alone=len(run.stages) == 1)
@@ -63,10 +67,12 @@ def longest(run: Run, index: int, target: Target, *, client: int = 0, near: floa
     stage = run.stages[index]
     assert isinstance(stage, HasLength)
     mu = _room(run, index, target, client)
+    steps_left = (limits.MOST_TOTAL_STEPS - run.total_steps + stage.total_steps) // stage.repeat
     if isinstance(stage, DpSgd):
-        steps_left = (limits.MOST_TOTAL_STEPS - run.total_steps + stage.total_steps) // stage.repeat
         most, guess = stage.longest_length(steps_left), near or guesses.length(stage, run, mu)
         unit = "epoch" if stage.sampler.charged_by_epoch else "step"
+    elif isinstance(stage, DpFtrl):
+        most, guess, unit = min(steps_left, int(limits.CORRELATED_STEPS.most)), stage.min_separation, "step"
     else:
         most, guess, unit = stage.rounds, 1, "round"
     axis = replace(counts(most=most), exhaustive=not near)

@@ -6,10 +6,12 @@ from functools import partial
 from typing import Annotated, NamedTuple, TypeVar
 
 from dpcalc.errors import InputError
+from dpcalc.options.correlated import CorrelatedTraining
 from dpcalc.options.kinds import SWITCH, TEXT, Flag, NoiseLevel, Number, Real, Word
 from dpcalc.options.option import Alias, Group, Option, Values, main_names, read, require_known
 from dpcalc.options.run import Accounting, Repeat, Training
 from dpcalc.runs import limits
+from dpcalc.runs.dp_ftrl import DpFtrl, describe_dp_ftrl
 from dpcalc.runs.dp_sgd import DpSgd, describe_dp_sgd
 from dpcalc.runs.parsing import choice, either
 from dpcalc.runs.releases import EpsilonDelta, Gaussian, Laplace, Zcdp
@@ -35,6 +37,10 @@ class StageKeys(Repeat, total=False):
 
 
 class _DpSgdKeys(StageKeys, Training):
+    pass
+
+
+class _DpFtrlKeys(StageKeys, CorrelatedTraining):
     pass
 
 
@@ -84,6 +90,7 @@ class Mechanism(NamedTuple):
 
 MECHANISMS = {
     DpSgd.mechanism: Mechanism(_DpSgdKeys, describe_dp_sgd),
+    DpFtrl.mechanism: Mechanism(_DpFtrlKeys, describe_dp_ftrl),
     Gaussian.mechanism: Mechanism(_GaussianKeys, lambda values: Gaussian(**values)),
     Laplace.mechanism: Mechanism(_LaplaceKeys, lambda values: Laplace(**values)),
     EpsilonDelta.mechanism: Mechanism(_EpsilonDeltaKeys, lambda values: EpsilonDelta(**values)),

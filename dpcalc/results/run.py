@@ -20,7 +20,7 @@ class Guarantee:
     """This, q, the epochs and the sizes describe the run's one training. With several, they are None."""
     q: float | None
     steps: int
-    """Of DP-SGD, over all stages and repeats."""
+    """Of training, over all stages and repeats."""
     epochs: float | None
     batch_size: int | None
     dataset_size: int | None
@@ -59,7 +59,6 @@ class SolvedResult(Guarantee):
     """The run that just meets a target. Among stages, sigma, q and the length are the solved one's."""
 
     sigma: float
-    q: float
     epochs: float
     target: Measure
     target_value: float

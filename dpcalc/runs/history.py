@@ -8,6 +8,7 @@ from typing import Any
 
 from dpcalc.errors import InputError
 from dpcalc.runs import limits
+from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import CLIENT_DRAWS, UNAMPLIFIED
 from dpcalc.runs.run import require_stage_count, shared_adjacencies
@@ -81,7 +82,7 @@ class History(Stage):
         """With the least sigma and the largest q."""
         return self.keys() | {
             "sigma": min((each.sigma for each in self._trainings), default=None),
-            "q": max((each.q for each in self._trainings), default=None),
+            "q": max((each.q for each in self._trainings if each.q), default=None),
             "steps": sum(each.total_steps for each in self._trainings),
             "sampling": self._sampling,
         }
@@ -92,15 +93,15 @@ class History(Stage):
         return {topic: text for entry in self.entries for topic, text in entry.assumptions().items()}
 
     @property
-    def _trainings(self) -> list[DpSgd]:
-        return [entry for entry in self.entries if isinstance(entry, DpSgd)]
+    def _trainings(self) -> list[DpSgd | DpFtrl]:
+        return [entry for entry in self.entries if isinstance(entry, DpSgd | DpFtrl)]
 
     @property
     def _sampling(self) -> str | None:
-        names = " and ".join(sorted({each.sampler.name for each in self._trainings})) or None
+        names = " and ".join(sorted({each.keys()["sampling"] for each in self._trainings})) or None
         if not self.of_clients:
             return names
-        return f"{names}, of clients" if any(each.q < 1 for each in self._trainings) else UNAMPLIFIED
+        return f"{names}, of clients" if any(each.q != 1 for each in self._trainings) else UNAMPLIFIED
 
 
 def condensed(pieces: Iterable[tuple[Stage, int]], most: int) -> tuple[Stage, ...]:

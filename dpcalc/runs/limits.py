@@ -106,6 +106,14 @@ STATED_EPSILON = Limit(least=1e-9, most=1000, or_zero=True)
 STATED_DELTA = replace(DELTA, or_zero=True)
 RHO = Limit(least=1e-12, most=1000, or_zero=True)
 
+# Correlated noise.
+CORRELATED_STEPS = Limit(least=1, most=1e6)
+COEFFICIENT = Limit(least=-1e6, most=1e6)
+LEAST_FIRST_COEFFICIENT = 1e-6
+BUFFER_DECAY = Limit(least=0, most=1, advice="It is the share of a buffer that is kept at each step.")
+OUTPUT_SCALE = Limit(least=0, most=1e6, advice="Give the BLT of C, and not that of its inverse.")
+MOST_BUFFERS = 20
+
 # The fields of dp-accounting's events.
 EVENT_COUNT = Limit(least=0, most=1e9)
 EVENT_Q = replace(Q, or_zero=True)

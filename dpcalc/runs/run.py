@@ -7,6 +7,7 @@ from functools import cached_property
 from dpcalc.errors import InputError
 from dpcalc.files import within
 from dpcalc.runs import limits
+from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import Client, Federation
 from dpcalc.runs.parsing import either, shown
@@ -27,6 +28,11 @@ class Run:
     @cached_property
     def parts(self) -> tuple[Stage, ...]:
         """What accountants compose: histories are opened, and releases scaled to the unit of privacy."""
+        return tuple(part.as_dp_sgd() if isinstance(part, DpFtrl) else part for part in self.stated_parts)
+
+    @cached_property
+    def stated_parts(self) -> tuple[Stage, ...]:
+        """The parts as a result describes them, where correlated noise is still itself."""
         # A replacement is a removal and an addition.
         records = self.group_size * (2 if self.adjacency == "replace" else 1)
         return tuple(part for stage in self.stages for part in stage.parts(records))
@@ -38,7 +44,7 @@ class Run:
 
     @property
     def trainings(self) -> list[DpSgd]:
-        return [part for part in self.parts if isinstance(part, DpSgd)]
+        return [part for part in self.stated_parts if isinstance(part, DpSgd)]
 
     @property
     def total_steps(self) -> int:

@@ -23,6 +23,7 @@ TRAININGS = {
     for name, sampler in SAMPLERS.items()
 }
 OTHERS = {
+    "dp-ftrl": {"coefficients": [1, 0.5, 0.375], "sigma": 9, "steps": 20, "min_separation": 2},
     "gaussian": {"sigma": 9},
     "laplace": {"scale": 9},
     "epsilon-delta": {"epsilon": 0.1, "delta": 1e-8},
@@ -30,6 +31,15 @@ OTHERS = {
     "federated": {"level": "client", "client_sizes": [10, 30], "rounds": 2, "sigma": 20},
 }
 STAGES = TRAININGS | {name: {"mechanism": name, **keys} for name, keys in OTHERS.items()}
+STAGES["cyclic"] = {
+    "mechanism": "dp-ftrl",
+    "coefficients": [1, 0.5],
+    "sampling": "cyclic",
+    "dataset_size": 400,
+    "batch_size": 40,
+    "sigma": 6,
+    "steps": 20,
+}
 UNITS = [{"adjacency": name, "group_size": size} for name, size in itertools.product(ADJACENCIES, [1, 3])]
 
 
@@ -65,7 +75,7 @@ def test_every_command_answers_or_refuses(name):
             continue
         assert dpcalc.gdp([stage], **COARSE, **unit).epsilon == pytest.approx(checked.epsilon, rel=0.02)
         assert dpcalc.delta([stage], epsilon=checked.epsilon * 1.05, tolerance=0.02, **unit).delta <= 1e-5
-        for solve, *unknown in ((dpcalc.sigma, "sigma"), (dpcalc.epochs, "epochs")):
+        for solve, *unknown in ((dpcalc.sigma, "sigma"), (dpcalc.epochs, "epochs", "steps")):
             with suppress(*REFUSED):
                 assert solve([without(stage, *unknown)], epsilon=3, **COARSE, **unit).epsilon <= 3
     assert answered >= 2

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 
 from dpcalc.plans.configs.setting_roles import WHOLE_BATCH, Role, is_about_privacy, says_no_privacy
 from dpcalc.plans.configs.settings import Setting, words
 from dpcalc.plans.plan import StageTable
 from dpcalc.plans.values import as_number, is_off, is_open
 from dpcalc.runs.describe_federation import OTHER_STRATEGIES
+from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import Federation
-from dpcalc.runs.samplers import Poisson
+from dpcalc.runs.samplers import Poisson, Shuffle
 from dpcalc.runs.stages import Stage
 
 Roles = Sequence[tuple[Setting, Role]]
@@ -30,6 +32,8 @@ def conflicts(table: StageTable, roles: Roles) -> Iterator[tuple[Setting, str]]:
         training, sigma = stage.training(stage.clients[0]), min(client.sigma for client in stage.clients)
     elif isinstance(stage, DpSgd):
         training, sigma = stage, stage.sigma
+    elif isinstance(stage, DpFtrl):
+        training, sigma = _loop_of(stage), stage.sigma
     else:  # A history or a release plans no training.
         training, sigma = None, 0
     for setting, role in roles:
@@ -40,6 +44,17 @@ def conflicts(table: StageTable, roles: Roles) -> Iterator[tuple[Setting, str]]:
             yield setting, reason
     if training and stage.level == "record":
         yield from _larger_batch(table, roles, training)
+
+
+def _loop_of(stage: DpFtrl) -> DpSgd:
+    """DP-SGD with the same batches and length, which is all that a config is compared with."""
+    if stage.batch_size and stage.dataset_size:
+        rate = Fraction(stage.batch_size, stage.dataset_size)
+        return DpSgd(rate=rate, sigma=stage.sigma, steps=stage.steps, dataset_size=stage.dataset_size)
+    rate = Fraction(stage.turns, stage.steps)
+    return DpSgd(
+        rate=rate, sigma=stage.sigma, steps=stage.steps, stated_epochs=stage.turns, sampler=Shuffle()
+    )
 
 
 def _is_unknown(value: object) -> bool:
