@@ -6,11 +6,12 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import takewhile
 from pathlib import Path
 
-from dpcalc.cli import parser
 from dpcalc.cli.command import Command
 from dpcalc.cli.output import Output, to_stderr
+from dpcalc.cli.parser import parse_command
 from dpcalc.errors import DpcalcError, InputError, OverBudgetError
 from dpcalc.report.text import inert
 from dpcalc.runs.parsing import closest, either, shown
@@ -18,6 +19,8 @@ from dpcalc.runs.parsing import closest, either, shown
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
+
+_PROGRAM_FLAGS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -55,9 +58,11 @@ def _run(words: Sequence[str]) -> int:
         _withdraw_junit(words)
         if sys.stdout is None or sys.stdout.closed:
             raise DpcalcError(f"stdout is closed. To drop the answer, send it to {os.devnull}.")
-        if call := _parse(words):
-            output = call.output
-            call.command.function(output, **call.options)
+        if _asks_for_help(words):
+            return _help(words)
+        command = _named(words[0])
+        output, options = parse_command(words[0], command, words[1:])
+        command.function(output, **options)
         sys.stdout.flush()
     except DpcalcError as error:
         if error.args:
@@ -89,14 +94,27 @@ def _withdraw_junit(words: Sequence[str]) -> None:
         withdraw_outcome(words)
 
 
-def _parse(words: Sequence[str]) -> parser.Call | None:
-    names = command_names()
-    if not words or words[0].startswith("-"):
-        return parser.parse_program({name: load(name) for name in names}, words)
-    if words[0] not in names:
-        hint = f"Did you mean {close}?" if (close := closest(words[0], names)) else f"Use {either(names)}."
-        raise InputError(f"There is no command {shown(words[0])}. {hint}")
-    return parser.parse_command(words[0], load(words[0]), words[1:])
+def _asks_for_help(words: Sequence[str]) -> bool:
+    """Whether the words are about the program itself. A shell that completes a line passes none."""
+    flags = set(takewhile(lambda word: word != "--", words))
+    return not words or words[0].startswith("-") or bool(flags & {"--help", "-h"})
+
+
+def _help(words: Sequence[str]) -> int:
+    from dpcalc.cli.help import show_help
+
+    if words and not words[0].startswith("-"):
+        return show_help({words[0]: _named(words[0])}, [words[0], "--help"])
+    if words and words[0] not in _PROGRAM_FLAGS:
+        raise InputError(f"Name a command before {shown(words[0])}. See 'dpcalc --help'.")
+    return show_help({name: load(name) for name in command_names()}, words)
+
+
+def _named(word: str) -> Command:
+    if word not in (names := command_names()):
+        hint = f"Did you mean {close}?" if (close := closest(word, names)) else f"Use {either(names)}."
+        raise InputError(f"There is no command {shown(word)}. {hint}")
+    return load(word)
 
 
 def _discard_stdout() -> None:

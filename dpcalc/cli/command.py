@@ -8,8 +8,10 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from dpcalc.options.kinds import SWITCH, Choice
 from dpcalc.options.option import Group, Option, options_of
 from dpcalc.report.writers import FORMATS
+from dpcalc.runs.parsing import either
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +25,16 @@ class Command:
     examples: Sequence[str]
     formats: Sequence[str]
     rank: int
+
+    @property
+    def flags(self) -> dict[str, Option]:
+        """Its options, and those that choose the format."""
+        about = f"{either(self.formats)}."
+        return {
+            **self.options,
+            "format": Option(Choice(self.formats), about, default=self.formats[0], heading="Output"),
+            "json": Option(SWITCH, "Short for `format` json.", heading="Output"),
+        }
 
 
 def command(

@@ -68,6 +68,7 @@ class LocalTraining:
             sampler=self.sampler,
             dataset_size=size,
             max_batch_size=self.max_batch_size,
+            stand_in=self.sampler.charged_by_epoch and steps * rate < 1,  # No round finishes its epoch.
         )
 
 
@@ -189,7 +190,7 @@ class Federation(Stage):
             assert client.size is not None
             stage = self.local.stage(client.size, client.sigma, client.rounds)
             # A client that is charged for every round is not really drawn in all of them.
-            stage = replace(stage, stand_in=self.clients_per_round < self.population)
+            stage = replace(stage, stand_in=stage.stand_in or self.clients_per_round < self.population)
         stand_in = stage.stand_in or self.stand_in or self.is_capped or self.count_sigma is not None
         return replace(stage, name=self.name, repeat=self.repeat, stand_in=stand_in)
 

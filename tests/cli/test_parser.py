@@ -5,6 +5,7 @@ from typing import Annotated, TypedDict
 import pytest
 
 from dpcalc.cli.command import command
+from dpcalc.cli.help import show_help
 from dpcalc.cli.parser import parse_command
 from dpcalc.options.kinds import PATH, SWITCH, TEXT
 from dpcalc.options.option import Alias, Option
@@ -27,6 +28,8 @@ def demo(output, **options):
     [
         ([], {}),
         (["a.toml", "--peers", "--write-plan", "b"], {"plan": "a.toml", "peers": True, "write_plan": "b"}),
+        (["--write_plan", "b", "--"], {"write_plan": "b"}),
+        (["--peers", "--", "-a.toml"], {"peers": True, "plan": "-a.toml"}),
         (["--sample-rate=1/3", "--q", "1/3"], {"q": "1/3"}),
         # An unset shell variable must not pass for an option that was left out.
         (["", "--q", ""], {"plan": "", "q": ""}),
@@ -43,11 +46,11 @@ def test_only_the_commands_own_options_become_flags(capsys):
 
 
 def test_help_keeps_brackets(capsys):
-    assert parse_command("demo", demo, ["--help"]) is None
+    assert show_help({"demo": demo}, ["demo", "--help"]) == 0
     assert "[tool.dpcalc]" in capsys.readouterr().out
 
 
 def test_help_shows_no_value_for_a_switch(capsys):
-    parse_command("demo", demo, ["--help"])
+    show_help({"demo": demo}, ["demo", "--help"])
     words = capsys.readouterr().out.split()
     assert [words[words.index(flag) + 1] for flag in ("--peers", "--json", "-h")] == ["Add", "Short", "Show"]

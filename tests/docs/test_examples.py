@@ -48,9 +48,11 @@ def test_examples_print_what_is_shown(page):
 def test_commands_that_are_not_run_have_real_flags_and_choices(words):
     assert words[0] in command_names()
     command = load(words[0])
+    if "--help" in words:
+        return
     call = parse_command(words[0], command, words[1:])
     for name, option in command.options.items():
-        if call and option.kind.choices and name in call.options:
+        if option.kind.choices and name in call.options:
             # A value with a colon, such as a model's factory, is the user's own.
             named = {value for value in call.options[name].split(",") if ":" not in value}
             assert named <= set(option.kind.choices)
