@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from dpcalc.accounting.floats import quietly
 from dpcalc.api import notes
 from dpcalc.calibration.anonymity import anonymous
+from dpcalc.calibration.people import protecting, with_person_epsilon
 from dpcalc.calibration.planning import Planner
 from dpcalc.calibration.real_job import with_real_job
 from dpcalc.calibration.results import Calibration
@@ -51,12 +52,15 @@ def calibrate(
     from dpcalc.training.task import prepare
 
     with repeatable():
-        clients_by = settings.federation.partition.column if settings.federation else ""
+        partition = settings.federation.partition if settings.federation else None
+        clients_by = partition.column if partition and partition.kind == "column" else None
         task, subject = prepare(load(data, seed=settings.seed, clients_by=clients_by, **of_data), settings)
+    settings, subject = protecting(settings, subject)
     with engine_for(task, settings) as runner:
         result, sweep, study = run_sweep(
             Planner(settings=settings), subject, runner, progress or (lambda done, total: None)
         )
+    result = with_person_epsilon(result, settings, subject, sweep)
     result, plan = with_real_job(_with_warnings(result, settings), settings, sweep, subject.examples_per_row)
     if plan and settings.pca:
         result = replace(result, plan=plan_text(plan.stages, plan.budget, plan.remark))

@@ -28,9 +28,10 @@ class Exposure:
     pca_sigma: float | None = None
     whole_client: bool = False
     """Whether the steps are a server's rounds, which protect all of a client's data."""
+    group_size: int = 1
 
 
-def run_of(exposures: Sequence[Exposure], *, repeat: int = 1, group_size: int = 1) -> Run:
+def run_of(exposures: Sequence[Exposure], *, repeat: int = 1) -> Run:
     """Trainings on the same data, each `repeat` times."""
     stages: list[Stage] = []
     whole_client = exposures[0].whole_client
@@ -45,20 +46,15 @@ def run_of(exposures: Sequence[Exposure], *, repeat: int = 1, group_size: int = 
                 )
             )
     adjacency: Adjacency = "zero-out" if whole_client else "add-remove"
-    return Run(stages=tuple(stages), adjacency=adjacency, group_size=group_size)
+    return Run(stages=tuple(stages), adjacency=adjacency, group_size=exposures[0].group_size)
 
 
 @lru_cache(maxsize=16384)  # Clients that are alike cost one evaluation.
 def epsilon_of(
-    exposures: tuple[Exposure, ...],
-    delta: float,
-    *,
-    repeat: int = 1,
-    group_size: int = 1,
-    rough: bool = False,
+    exposures: tuple[Exposure, ...], delta: float, *, repeat: int = 1, rough: bool = False
 ) -> float:
     """An upper bound. A `rough` one is for what is shown to three digits, or drawn."""
-    run = run_of(exposures, repeat=repeat, group_size=group_size)
+    run = run_of(exposures, repeat=repeat)
     tolerance = _ROUGH_TOLERANCE if rough else DEFAULT_TOLERANCE
     return float(bounds.epsilon(run, delta, tolerance).upper) if run.stages else 0.0
 

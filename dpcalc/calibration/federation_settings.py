@@ -43,6 +43,10 @@ def federation_settings(values: Values) -> FederationSettings:
             "At `level` client the server adds the noise, so there is one sigma. Leave `per_client` out.",
         ),
         (
+            whole and values.get("group_size", 1) > 1,
+            "`level` client already protects all of a client's records. Leave `group_size` out.",
+        ),
+        (
             whole and "pca" in values,
             "The noise of `pca` hides one record, not a whole client. Leave it out, or use `level` record.",
         ),

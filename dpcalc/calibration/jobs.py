@@ -16,6 +16,8 @@ class Job:
     sizes: tuple[int, ...]
     """The training examples of each client, or of the one place that has them all."""
     delta: float
+    group_size: int = 1
+    """The examples that epsilon protects together, all at one holder."""
 
     @property
     def rounds(self) -> Rounds:
@@ -45,6 +47,7 @@ class Job:
             if rounds
             else trial.steps,
             pca_sigma=trial.pca_sigma if trial.pca else None,
+            group_size=self.group_size,
         )
 
     def epsilons(self) -> tuple[float, ...]:
@@ -55,6 +58,9 @@ class Job:
 
     def changed(self, **settings: Any) -> "Job":
         return replace(self, trial=replace(self.trial, **settings))
+
+    def for_group(self, size: int) -> "Job":
+        return replace(self, group_size=size)
 
     def of_length(self, length: int) -> "Job":
         """With so many steps or, in a federation, rounds."""

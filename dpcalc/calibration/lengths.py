@@ -30,12 +30,22 @@ def outlines(settings: Settings, sizes: tuple[int, ...]) -> list[Candidate]:
     planned_sizes = tuple(max(size * (settings.target_size or total) // total, 1) for size in sizes)
     protected = len(sizes) if federation and federation.level == "client" else sum(planned_sizes)
     delta = settings.delta or default_delta(protected)
+    if settings.group_size > sum(planned_sizes):
+        raise InputError(
+            f"Epsilon is to protect {settings.group_size:,} examples together, but the job has only "
+            f"{sum(planned_sizes):,}. Give its real size as `target_size`."
+        )
     found = []
     for batch_size in settings.batch_size or (_default_batch(sizes, max(planned_sizes)),):
         recipe = {
             name: getattr(settings, name) for name in ("seed", "optimizer", "momentum", "lr_decay", "pca")
         }
-        tried = Job(trial=Trial(steps=0, batch_size=batch_size, lr=0, **recipe), sizes=sizes, delta=delta)
+        tried = Job(
+            trial=Trial(steps=0, batch_size=batch_size, lr=0, **recipe),
+            sizes=sizes,
+            delta=delta,
+            group_size=settings.group_size,
+        )
         planned = replace(tried, sizes=planned_sizes)
         if federation:
             planned = _in_rounds(planned, federation, federation.target_rounds or federation.rounds)

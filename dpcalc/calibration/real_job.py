@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from dpcalc import rounding
-from dpcalc.calibration.accounting import epsilon_of
 from dpcalc.calibration.jobs import Job, Sweep
 from dpcalc.calibration.results import Calibration
 from dpcalc.calibration.settings import Settings
@@ -34,14 +33,21 @@ def with_real_job(
     candidate = sweep.candidates[choice.row]
     job, options = candidate.planned, _options(candidate.planned, candidate.worst)
     group = examples_per_row if _has_whole_rows(job, settings) else 1
+    groups = {"row": group, "person": result.person_examples or 1}
     # The user's budget stands even where the pick breaks it, so that the gate says so.
     budget: Options = {
         "epsilon": settings.epsilon or float(rounding.up(choice.epsilon, 3)),
         "delta": job.delta,
     }
-    plan = PlanFile(stages=_stages(job, options), budget=budget, remark=_remark(job, result.unit, group))
+    if job.group_size > 1:
+        budget["group_size"] = job.group_size
+    plan = PlanFile(stages=_stages(job, options), budget=budget, remark=_remark(job, result.unit, groups))
     result = replace(result, command="dpcalc check privacy.toml" if job.trial.pca else _command(job, options))
-    return _with_row(result, job, group) if group > 1 else result, plan
+    if group > job.group_size:
+        result = _with_row(result, job.for_group(group))
+    if result.person_examples:
+        result = replace(result, person_command=_group_command(job.for_group(result.person_examples)))
+    return result, plan
 
 
 def _options(job: Job, worst: int) -> Options:
@@ -73,18 +79,25 @@ def _has_whole_rows(job: Job, settings: Settings) -> bool:
     return federation.level == "record" and (federation.partition.kind == "column" or len(job.sizes) == 1)
 
 
-def _with_row(result: Calibration, job: Job, group: int) -> Calibration:
-    spent = [epsilon_of((exposure,), job.delta, group_size=group) for exposure in job.exposures]
+def _with_row(result: Calibration, job: Job) -> Calibration:
     note = (
-        f"For one row, the recommended job has epsilon {rounding.up(max(spent), 4)}. "
-        f"A plan counts that with 'group_size = {group}' under [budget]."
+        f"For one row, the recommended job has epsilon {rounding.up(max(job.epsilons()), 4)}. "
+        f"A plan counts that with 'group_size = {job.group_size}' under [budget]."
     )
-    options = {**_options(job, spent.index(max(spent))), "group_size": group}
-    command = None if job.trial.pca else _command(job, options)
-    return replace(result, row_command=command, notes=(*result.notes, note))
+    return replace(result, row_command=_group_command(job), notes=(*result.notes, note))
+
+
+def _group_command(job: Job) -> str | None:
+    """A group may have another worst client than one example has."""
+    if job.trial.pca or job.group_size > sum(job.sizes):
+        return None
+    spent = job.epsilons()
+    return _command(job, _options(job, spent.index(max(spent))))
 
 
 def _command(job: Job, options: Options) -> str:
+    if job.group_size > 1:
+        options = {**options, "group_size": job.group_size}
     flags = (f"--{name.replace('_', '-')} {_word(value)}" for name, value in options.items())
     command = "federated" if job.trial.rounds else "epsilon"
     return f"dpcalc {command} {' '.join(flags)} --delta {_word(job.delta)}"
@@ -101,7 +114,7 @@ def _stages(job: Job, options: Options) -> list[Options]:
     return [pca, training] if job.trial.pca else [training]
 
 
-def _remark(job: Job, unit: str, group: int) -> str:
+def _remark(job: Job, unit: str, groups: dict[str, int]) -> str:
     lines = [f"The job that 'dpcalc calibrate' recommended. Epsilon protects {unit}."]
     if (rounds := job.trial.rounds) and rounds.counts_on_turns:
         lines += [
@@ -109,10 +122,11 @@ def _remark(job: Job, unit: str, group: int) -> str:
             "worst one, and those that train as often.",
             "'rounds' counts their own turns, so it holds only if the server enforces that number.",
         ]
-    if group > 1:
-        lines.append(
-            f"For one row's epsilon, add 'group_size = {group}' under [budget], and raise the budget."
-        )
+    for name, size in groups.items():
+        if size > job.group_size:
+            lines.append(
+                f"For one {name}'s epsilon, set 'group_size = {size}' under [budget], and raise the budget."
+            )
     return "\n".join(lines)
 
 

@@ -76,6 +76,8 @@ class Row(Metrics):
     steps: int
     epsilon: float | None = None
     """Like `q` and `steps`, that of the planned job. None where there is no guarantee."""
+    person_epsilon: float | None = None
+    """The same for `Calibration.person_examples`."""
     trial_steps: int
     trial_rounds: float | None = None
     """The rounds that a federation trained for before it stopped, as a mean over seeds."""
@@ -178,6 +180,8 @@ class Calibration:
     """The command that accounts the planned job at the recommended sigma, where that has a guarantee."""
     row_command: str | None = None
     """The same for one row of the table, where windows overlap."""
+    person_command: str | None = None
+    """The same for `person_examples`."""
     plan: str | None = None
     """The privacy.toml that `command` reads, where the job has a private PCA as well."""
     plan_file: str | None = None
@@ -197,7 +201,11 @@ class Calibration:
     val_size: int
     test_size: int
     unit: str
-    """What one protected example is."""
+    """What epsilon protects."""
+    group_size: int = 1
+    """The most examples in that unit."""
+    person_examples: int | None = None
+    """The most examples that share an ID or a group, where that is more than epsilon protects."""
     feature_image: Grid | None = field(default=None, repr=False)
     """The input of the feature maps, in grey."""
     notes: tuple[str, ...] = ()

@@ -37,6 +37,7 @@ class Settings:
     momentum: float = 0.0
     epsilon: float | None = None
     delta: float | None = None
+    group_size: int = 1
     target_epochs: Fraction | None = None
     target_size: int | None = None
     metric: str | None = None

@@ -8,6 +8,20 @@ from dpcalc.calibration.scores import METRICS, Metric
 
 
 @dataclass(frozen=True, kw_only=True)
+class Person:
+    """What the data says of its people. It names none."""
+
+    column: str
+    """Its name, quoted for a message."""
+    examples: int
+    """The most that one person has."""
+    protected: bool
+    """Whether the user made a person the unit of privacy."""
+    at_one_client: bool
+    """Whether no person has examples at two clients."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Subject:
     """A field that `Calibration` also has is described there."""
 
@@ -27,6 +41,7 @@ class Subject:
     unit: str
     examples_per_row: int
     """The most training examples that one row of the source is in."""
+    person: Person | None
     trivial_score: float | None
     """On the validation data, that of a model which ignores its inputs, where that is known."""
     feature_image: Grid | None

@@ -28,7 +28,7 @@ from dpcalc.options.kinds import (
     Words,
 )
 from dpcalc.options.option import Option
-from dpcalc.options.run import Delta
+from dpcalc.options.run import Delta, GroupSize
 from dpcalc.runs import limits
 from dpcalc.runs.limits import Limit
 from dpcalc.runs.parsing import shown
@@ -269,7 +269,7 @@ class FederatedSweepOptions(TypedDict, total=False):
     per_client: Annotated[Flag, _federation(SWITCH, "Let each client sweep alone and pick its own sigma.")]
 
 
-class CalibrateOptions(DataOptions, _TrialOptions, FederatedSweepOptions, Delta, total=False):
+class CalibrateOptions(DataOptions, _TrialOptions, FederatedSweepOptions, Delta, GroupSize, total=False):
     epsilon: Annotated[
         Number,
         _choice(

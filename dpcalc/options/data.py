@@ -97,8 +97,11 @@ class DataOptions(TypedDict, total=False):
     drop: Annotated[Words, _table(_COLUMNS, "Columns to leave out.")]
     keep: Annotated[Words, _table(_COLUMNS, "Columns to use although they look like IDs or times.")]
     categorical: Annotated[Words, _table(_COLUMNS, "Columns whose numbers are codes, not amounts.")]
+    person: Annotated[
+        Word, _table(_COLUMN, "The column that says whose each row is. Epsilon then protects a person.")
+    ]
     group: Annotated[
-        Word, _table(_COLUMN, "The column that names each row's recording or site. No window spans two.")
+        Word, _table(_COLUMN, "The column that names each row's recording or site, to keep in one split.")
     ]
     window: Annotated[Number, _table(_ROWS, "Make each example from this many consecutive rows.")]
     stride: Annotated[Number, _table(_ROWS, "The rows from one window to the next.", default="`window`")]

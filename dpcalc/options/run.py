@@ -68,7 +68,7 @@ class Delta(TypedDict, total=False):
     ]
 
 
-class Unit(TypedDict, total=False):
+class _Adjacency(TypedDict, total=False):
     adjacency: Annotated[
         Word,
         guarantee(
@@ -77,9 +77,16 @@ class Unit(TypedDict, total=False):
             default="the usual one for the sampling",
         ),
     ]
+
+
+class GroupSize(TypedDict, total=False):
     group_size: Annotated[
         Number, guarantee(Count(limits.GROUP_SIZE), "Records per protected person.", default="1")
     ]
+
+
+class Unit(_Adjacency, GroupSize):
+    pass
 
 
 class Method(TypedDict, total=False):

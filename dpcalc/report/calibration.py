@@ -34,6 +34,8 @@ def _headline(result: Calibration) -> str:
         guarantee = f"epsilon {_epsilon(result)(row.epsilon)} at delta {rounding.exact(result.delta)}"
         if result.federation and result.federation.level == "record":
             guarantee += " for the worst client"
+        if row.person_epsilon is not None:
+            guarantee += f"; for a person, epsilon {rounding.up(row.person_epsilon, 4)}"
     return f"Recommended: sigma {_sigmas(result, row)} ({row.series}), with {guarantee}"
 
 
@@ -68,6 +70,7 @@ def _rows_table(result: Calibration) -> Table:
         *varying("steps", "steps", "{:,}".format),
         *varying("rounds run", "trial_rounds", rounding.nearest),
         Column(title="epsilon", value="epsilon", show=_epsilon(result)),
+        *_person_column(result),
         _score(result, "val"),
         _score(result, "test"),
         _measured("SNR dB", "snr_db", 2),
@@ -79,6 +82,11 @@ def _rows_table(result: Calibration) -> Table:
         _measured("attack AUC", "attack_auc", 3),
     ]
     return Table(columns=columns, rows=result.rows, keys=3)
+
+
+def _person_column(result: Calibration) -> Iterator[Column]:
+    if result.person_examples:
+        yield Column(title="for a person", value="person_epsilon", show=lambda spent: rounding.up(spent, 4))
 
 
 def _number(value: float, decimals: int) -> str:
@@ -155,3 +163,5 @@ def _command(result: Calibration) -> Iterator[Block]:
         yield Listing(title="To account the real job", lines=[result.command], shell=True)
     if result.row_command:
         yield Listing(title="To account it for one row", lines=[result.row_command], shell=True)
+    if result.person_command:
+        yield Listing(title="To account it for one person", lines=[result.person_command], shell=True)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dpcalc.calibration.federation_settings import FederationSettings
+from dpcalc.calibration.subject import Person
 from dpcalc.errors import InputError
 from dpcalc.runs.limits import MOST_LISTED_CLIENTS
 from dpcalc.training.data import Data, Split
@@ -47,18 +48,37 @@ def deal(data: Data, settings: FederationSettings, seed: int) -> tuple[Share, ..
             )
         names = [str(number) for number in range(1, count + 1)]
         random = Streams(seed).numpy("partition")
+        _, firsts, whose = np.unique(_units(data, count), return_index=True, return_inverse=True)
         if settings.partition.kind == "iid":
-            train, val = (random.permutation(len(split)) % count for split in (data.train, data.val))
+            train, val = (random.permutation(size) % count for size in (len(firsts), len(data.val)))
         else:
             shares = random.dirichlet(np.full(count, settings.partition.alpha), len(data.classes))
-            train, val = (_by_class(split, shares, random) for split in (data.train, data.val))
+            labels = (data.train.y.numpy()[firsts], data.val.y.numpy())
+            train, val = (_by_class(each, shares, random) for each in labels)
             _fill_empty(train, count, random)
+        train = train[whose]
     return tuple(
         Share(name=name, train=own, val=held_out if len(held_out) >= _LEAST_VALIDATION_EXAMPLES else None)
         for name, own, held_out in zip(
             names, *(_positions(each, len(names)) for each in (train, val)), strict=True
         )
     )
+
+
+def person_among(shares: tuple[Share, ...], data: Data) -> Person | None:
+    """The data's person, who is at several clients if any one person's examples were dealt apart."""
+    if data.person is None or data.train_people is None or not shares:
+        return data.person
+    held = sum(len(np.unique(data.train_people[share.train.numpy()])) for share in shares)
+    together = held == len(np.unique(data.train_people))
+    return replace(data.person, at_one_client=data.person.at_one_client and together)
+
+
+def _units(data: Data, clients: int) -> NDArray[np.int64]:
+    """A number for each training example. Those of one person share it, if every client can have a person."""
+    if data.train_people is not None and len(np.unique(data.train_people)) >= clients:
+        return data.train_people
+    return np.arange(len(data.train))
 
 
 def _by_column(data: Data, wanted: int | None) -> tuple[list[str], Owners, Owners]:
@@ -82,10 +102,10 @@ def _by_column(data: Data, wanted: int | None) -> tuple[list[str], Owners, Owner
     return [data.group_names[code] for code in present], places[data.train.groups.numpy()], val
 
 
-def _by_class(split: Split, shares: NDArray[np.float64], random: np.random.Generator) -> Owners:
+def _by_class(labels: NDArray[np.int64], shares: NDArray[np.float64], random: np.random.Generator) -> Owners:
     """Each class is cut among the clients in its own proportions."""
-    owners = np.zeros(len(split), dtype=np.int64)
-    for members, proportions in zip(_positions(split.y.numpy(), len(shares)), shares, strict=True):
+    owners = np.zeros(len(labels), dtype=np.int64)
+    for members, proportions in zip(_positions(labels, len(shares)), shares, strict=True):
         points = (random.permutation(len(members)) + 0.5) / max(len(members), 1)
         owners[members.numpy()] = np.searchsorted(proportions.cumsum()[:-1], points)
     return owners

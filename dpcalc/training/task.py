@@ -21,7 +21,7 @@ from dpcalc.training.fingerprints import fingerprint
 from dpcalc.training.learner import Learner
 from dpcalc.training.mechanisms import noise_sites
 from dpcalc.training.objectives import Objective, objective_for
-from dpcalc.training.partition import Share, deal, part
+from dpcalc.training.partition import Share, deal, part, person_among
 from dpcalc.training.sampling import a_few
 from dpcalc.training.streams import Streams
 
@@ -111,6 +111,7 @@ def prepare(data: Data, settings: Settings) -> tuple[Task, Subject]:
         test_size=len(data.test),
         unit=data.unit,
         examples_per_row=data.examples_per_row,
+        person=person_among(shares, data),
         trivial_score=objective.trivial_score(data.val.y),
         feature_image=None if image is None else feature_maps.as_grid(image.mean(dim=0)),
         fingerprints=fingerprints,

@@ -18,7 +18,10 @@ def test_every_option_has_its_setting():
         "federation",
         "federated",
     }
-    assert {field.name for field in fields(DataSettings)} ^ options_of(DataOptions).keys() == {"group_option"}
+    assert {field.name for field in fields(DataSettings)} ^ options_of(DataOptions).keys() == {
+        "group_option",
+        "clients_are_groups",
+    }
     assert options_of(CalibrateOptions)["model"].kind.choices == architectures.NAMES
 
 

@@ -13,17 +13,20 @@ from dpcalc.training.data.sources import read
 __all__ = ["Data", "Split", "load"]
 
 
-def load(data: Any = None, *, seed: int = 0, clients_by: str = "", **options: Unpack[DataOptions]) -> Data:
+def load(
+    data: Any = None, *, seed: int = 0, clients_by: str | None = None, **options: Unpack[DataOptions]
+) -> Data:
     """Read, split and scale a classification task.
 
     `data` is a path, a tuple (features, labels) or (features, labels, groups), a DataFrame, a torch
-    Dataset, or None for scikit-learn's digits. `clients_by` is a column that names a federation's clients.
+    Dataset, or None for scikit-learn's digits. `clients_by` is a column that names a federation's clients,
+    or is empty where the data's own groups do.
 
     >>> digits = load()
     >>> tuple(digits.train.x.shape), len(digits.val), len(digits.test), digits.unit
     ((1257, 1, 8, 8), 270, 270, 'one image')
     """
-    settings = describe_data(options)
+    settings = replace(describe_data(options), clients_are_groups=clients_by is not None)
     if clients_by and settings.group is None:
         settings = replace(settings, group=clients_by, group_option="`partition`")
     elif clients_by and str(settings.group).strip().casefold() != clients_by.casefold():

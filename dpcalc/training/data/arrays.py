@@ -9,14 +9,16 @@ import torch
 
 from dpcalc.errors import InputError
 from dpcalc.training.data.labels import code_array
-from dpcalc.training.data.records import Array, Examples, Kind
+from dpcalc.training.data.records import Array, Coded, Examples, Kind
 from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.several import are_several, side_by_side
 
+GROUPS = "groups"
+"""What `person` calls the third array of a tuple."""
 _CHANNEL_COUNTS = (1, 3, 4)
 
 
-def read_arrays(x: Any, y: Any, settings: DataSettings, groups: Any = None) -> Examples:
+def read_arrays(x: Any, y: Any, settings: DataSettings, groups: Any = None, people: Any = None) -> Examples:
     """Examples from features and labels, each with one entry for each example."""
     labels = _class_values(as_array(y, "labels"))
     if are_several(x, len(labels)):
@@ -36,14 +38,15 @@ def read_arrays(x: Any, y: Any, settings: DataSettings, groups: Any = None) -> E
     kind: Kind = "table"
     if not indices:
         features, kind = _arranged(features, settings.layout)
-    if groups is not None and np.shape(groups) != labels.shape:
-        raise InputError(
-            f"The groups have shape {np.shape(groups)}. Give one for each of {len(labels):,} examples."
-        )
+    coded = None if groups is None else _coded(groups, "group", len(labels))
+    ids = {} if people is None else {str(settings.person): _coded(people, "person", len(labels))}
+    if coded and len(coded.names) < len(labels) and not settings.clients_are_groups:
+        ids[settings.group or GROUPS] = coded
     return Examples(
         features=features,
         labels=code_array(labels, "label"),
-        groups=None if groups is None else code_array(as_array(groups, "groups"), "group"),
+        groups=coded,
+        ids=ids,
         kind=kind,
         indices=indices,
     )
@@ -63,6 +66,14 @@ def as_array(values: Any, what: str) -> Array:
     if array.ndim == 0 or array.size == 0:
         raise InputError(f"The {what} hold no examples: their shape is {array.shape}.")
     return array
+
+
+def _coded(values: Any, what: str, size: int) -> Coded:
+    if np.shape(values) != (size,):
+        raise InputError(
+            f"The {what}s have shape {np.shape(values)}. Give one for each of {size:,} examples."
+        )
+    return code_array(as_array(values, f"{what}s"), what)
 
 
 def _class_values(labels: Array) -> Array:

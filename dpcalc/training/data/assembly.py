@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from dpcalc.errors import InputError
+from dpcalc.training.data import people
 from dpcalc.training.data.inputs import Inputs, check_alike, fit_inputs
 from dpcalc.training.data.labels import check_classes, listed, rare_classes, recode, spelling_notes
 from dpcalc.training.data.records import Array, Coded, Data, Examples, Source, Split
 from dpcalc.training.data.scaling import chunks
 from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.splitting import split, subset
-from dpcalc.training.data.windows import split_windows, window_starts
+from dpcalc.training.data.windows import check_trained, split_windows, window_starts
 
 _FEW_VALIDATION_EXAMPLES = 50
 
@@ -24,16 +25,19 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
     main, window = source.train, settings.window
     check_classes(main.labels, "The data")
     # Each choice has its own stream, so that a given test set cannot move the other splits.
-    rng, val_rng, test_rng = np.random.default_rng(seed).spawn(3)
-    parts = split(source, settings, rng) if window is None else split_windows(source, window, settings, rng)
+    rng, val_rng, test_rng, people_rng = np.random.default_rng(seed).spawn(4)
+    every = _positions(main, settings)
+    parts, ids = people.split_people(source, every, settings, people_rng)
+    if parts is None:
+        parts = split_windows(source, window, settings, rng) if window else split(source, settings, rng)
     chosen = {
         "training": (main, parts.train),
         "validation": (main, parts.val)
         if source.val is None
-        else _supplied(source.val, main, settings, val_rng),
+        else _supplied(source.val, main, ids, settings, val_rng),
         "test": (main, parts.test)
         if source.test is None
-        else _supplied(source.test, main, settings, test_rng),
+        else _supplied(source.test, main, ids, settings, test_rng),
     }
     for name, (_, positions) in chosen.items():
         if len(positions) == 0:
@@ -42,22 +46,23 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
                 f"data, {'a shorter `window`, ' if window else ''}a higher `limit`, or other values of "
                 "`val_fraction` and `test_fraction`."
             )
+    if window:
+        check_trained(main.labels, parts.train, window)
+    whose = people.owners(main.ids[ids[0]])[parts.train] if ids else None
     inputs, input_notes = fit_inputs(main, parts.train, settings)
     group_names = () if main.groups is None else main.groups.names
     with np.errstate(over="ignore"):
         splits = {name: _split(*choice, inputs) for name, choice in chosen.items()}
         fingerprint = _checked_fingerprint(splits, (main.kind, main.labels.names, group_names))
+    if whose is not None:  # It decides which client gets an example.
+        fingerprint += hashlib.sha256(whose.tobytes()).hexdigest()
     train, val, test = splits.values()
     # Counted from the settings, since a subset overlaps less than the job that it stands for.
     overlap = 1 if window is None else math.ceil(window / (settings.stride or window))
-    notes = [*main.notes, *spelling_notes(source), *input_notes]
-    if source.test is not None and source.test.notes:
-        notes.append(" ".join(["For the test set:", *source.test.notes]))
-    if overlap > 1:
-        notes.append(
-            "Windows overlap, so epsilon protects one window and not one row. For a row's epsilon, account "
-            f"the job with a group size of {overlap:,}, or leave out `stride`."
-        )
+    notes = [*main.notes, *spelling_notes(source), *input_notes, *people.splitting_notes(main, ids)]
+    for name, (examples, _) in chosen.items():
+        if examples is not main and examples.notes:
+            notes.append(" ".join([f"For the {name} set:", *examples.notes]))
     lone = [main.labels.names[index] for index in np.flatnonzero(np.bincount(main.labels.codes) == 1)]
     if len(val) < _FEW_VALIDATION_EXAMPLES:
         notes.append(f"The validation split has only {len(val)} examples, so its score is a rough guide.")
@@ -77,20 +82,26 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
         quoting_notes=(f"Classes with a single example, which may be slips: {listed(lone)}.",)
         if lone
         else (),
-        rare_classes=rare_classes(main.labels, main.groups),
+        rare_classes=rare_classes(main),
+        person=people.person_of(main, every, ids[0], settings) if ids else None,
+        train_people=whose,
     )
 
 
+def _positions(examples: Examples, settings: DataSettings) -> Array:
+    """Where each example is or, as a window, starts."""
+    if settings.window is None:
+        return np.arange(len(examples))
+    return window_starts(examples, settings.window, settings.stride or settings.window)
+
+
 def _supplied(
-    held_out: Examples, main: Examples, settings: DataSettings, rng: np.random.Generator
+    held_out: Examples, main: Examples, ids: list[str], settings: DataSettings, rng: np.random.Generator
 ) -> tuple[Examples, Array]:
     """A split that came with the data, under the training data's classes."""
     check_alike(main, held_out)
     labels = Coded(codes=recode(held_out.labels, main.labels.names), names=main.labels.names)
-    if settings.window is None:
-        positions = np.arange(len(held_out))
-    else:
-        positions = window_starts(held_out, settings.window, settings.stride or settings.window)
+    held_out, positions = people.strangers(held_out, _positions(held_out, settings), main, ids, settings)
     return replace(held_out, labels=labels, groups=None), subset(positions, labels.codes, settings.limit, rng)
 
 

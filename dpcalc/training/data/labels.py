@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from dpcalc.errors import InputError
-from dpcalc.training.data.records import Array, Coded, Source
+from dpcalc.training.data.records import Array, Coded, Examples, Source
 
 MAX_CLASSES = 1000
 _MAX_FRACTIONAL_CLASSES = 20
@@ -114,11 +114,11 @@ def check_classes(labels: Coded, what: str) -> None:
         )
 
 
-def rare_classes(labels: Coded, groups: Coded | None) -> tuple[str, ...]:
-    """The classes of few examples, and those whose examples come from few of the groups."""
-    count = len(labels.names)
+def rare_classes(examples: Examples) -> tuple[str, ...]:
+    """The classes of few examples, and those whose examples come from few of the groups or people."""
+    labels, count = examples.labels, len(examples.labels.names)
     rare = np.bincount(labels.codes, minlength=count) < _LEAST_NAMED
-    if groups is not None:
+    for groups in filter(None, (examples.groups, *examples.ids.values())):
         pairs = np.unique(groups.codes.astype(np.int64) * count + labels.codes)
         rare |= np.bincount(pairs % count, minlength=count) < min(_LEAST_NAMED, len(groups.names) // 2 + 1)
     return tuple(labels.names[index] for index in np.flatnonzero(rare))
@@ -129,7 +129,7 @@ def spelling_notes(source: Source) -> list[str]:
     labels, groups, notes = source.train.labels, source.train.groups, []
     if remarks := spelling_remarks(labels):
         notes.append(f"Labels are read {', '.join(remarks)}.")
-    if common := sorted(set(labels.merged) - set(rare_classes(labels, groups))):
+    if common := sorted(set(labels.merged) - set(rare_classes(source.train))):
         notes[-1] += f" Among the merged: {listed(common)}."
     if groups is not None and (remarks := spelling_remarks(groups)):
         notes.append(f"Groups are read {', '.join(remarks)}.")

@@ -57,10 +57,15 @@ def _part(path: Path, archive: np.lib.npyio.NpzFile, part: str, settings: DataSe
         if part != "train" and (x is not None or y is not None):
             raise InputError(f"{path} has {part} features or {part} labels, but not both. Add the other.")
         return None
-    groups = find(settings.group) if settings.group and part == "train" else None
-    if settings.group and part == "train" and groups is None:
-        raise InputError(
-            f"{path} has no array {listed([settings.group])} ({settings.group_option}): "
-            f"only {listed(archive.files)}."
-        )
-    return read_arrays(x, y, settings, groups)
+
+    def named(name: str | None, option: str) -> Array | None:
+        found = find(name) if name else None
+        if name and part == "train" and found is None:
+            raise InputError(
+                f"{path} has no array {listed([name])} ({option}): only {listed(archive.files)}."
+            )
+        return found
+
+    return read_arrays(
+        x, y, settings, named(settings.group, settings.group_option), named(settings.person, "`person`")
+    )

@@ -1,10 +1,13 @@
 """What a reader returns, and what the trainer receives."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
 from numpy.typing import NDArray
+
+from dpcalc.calibration.subject import Person
 
 Kind = Literal["table", "image", "window"]
 Array = NDArray[Any]
@@ -60,6 +63,9 @@ class Data:
     """Those whose names could point to a person."""
     examples_per_row: int = 1
     """The most training examples that one row of the source is in: above 1 where windows overlap."""
+    person: Person | None = None
+    train_people: Array | None = None
+    """With a `person`, a number for each training example that says whose it is."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -82,6 +88,8 @@ class Examples:
     kind: Kind
     label: str | None = None
     groups: Coded | None = None
+    ids: Mapping[str, Coded] = field(default_factory=dict)
+    """The columns that say whose a row is, the likeliest to name a person first. A gap has the code -1."""
     rows: Array | None = None
     """A table's row positions, which jump where a row was dropped."""
     indices: bool = False

@@ -18,7 +18,10 @@ class DataSettings:
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    person: str | None = None
     group: str | None = None
+    clients_are_groups: bool = False
+    """Whether each group is a client of a federation, and so needs examples in every split."""
     group_option: str = "`group`"
     """What messages call the option that named it."""
     window: int | None = None

@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils.data import Dataset
 
 from dpcalc.errors import InputError
-from dpcalc.training.data.arrays import read_arrays
+from dpcalc.training.data.arrays import GROUPS, read_arrays
 from dpcalc.training.data.cifar import cifar_batches, read_cifar
 from dpcalc.training.data.digits import read_digits
 from dpcalc.training.data.idx import idx_sets, read_idx
@@ -22,6 +22,7 @@ from dpcalc.training.data.torch_dataset import read_dataset
 _TABLE_OPTIONS = (
     "label",
     "group",
+    "person",
     "columns",
     "drop",
     "categorical",
@@ -63,13 +64,18 @@ def read(data: Any, settings: DataSettings, seed: int, like: Examples | None = N
     arrays = isinstance(data, tuple | list) and len(data) in (2, 3)
     if _is_frame(data) or (arrays and len(data) == 2 and _is_frame(data[0])):
         return _read_table(data, settings, like)
+    if arrays and settings.person and like is None and (settings.person, len(data)) != (GROUPS, 3):
+        raise InputError(f"With arrays, give (features, labels, people) and set `person` to '{GROUPS}'.")
     _refuse_table_options(
-        settings, "the built-in digits, which are used without `data`" if data is None else "arrays"
+        replace(settings, person=None) if arrays else settings,
+        "the built-in digits, which are used without `data`" if data is None else "arrays",
     )
     if data is None:
         return read_digits()
     if arrays:
-        return Source(train=read_arrays(data[0], data[1], settings, *data[2:]))
+        groups = data[2] if len(data) == 3 else None
+        people = groups if settings.person else None
+        return Source(train=read_arrays(data[0], data[1], settings, groups, people))
     if isinstance(data, Dataset):
         return Source(train=read_dataset(data, settings, seed))
     raise InputError(
@@ -94,7 +100,7 @@ def _read_path(path: Path, settings: DataSettings, like: Examples | None) -> Sou
 
         return read_images(path)
     if name.endswith(".npz"):
-        _refuse_table_options(replace(settings, label=None, group=None), f"the arrays of {path}")
+        _refuse_table_options(replace(settings, label=None, group=None, person=None), f"the arrays of {path}")
         return read_npz(path, settings)
     for endings, advice in _CONVERT.items():
         if name.endswith(endings):

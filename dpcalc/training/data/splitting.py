@@ -52,6 +52,42 @@ def split(source: Source, settings: DataSettings, rng: np.random.Generator) -> P
     val_size, test_size = (
         round(share * len(pool)) for share in held_out_fractions(source, len(pool), settings)
     )
+    return _three_ways(pool, labels, val_size, test_size, rng)
+
+
+def split_clusters(
+    source: Source, positions: Array, clusters: Array, settings: DataSettings, rng: np.random.Generator
+) -> Parts | None:
+    """Split whole `clusters` of the examples at `positions`. None where training would lose a class."""
+    labels = source.train.labels.codes[positions]
+    counts = np.bincount(labels)
+    # A cluster stands for its rarest class, so that every split gets its share of that.
+    rarest = np.full(int(clusters.max()) + 1, len(counts))
+    np.minimum.at(rarest, clusters, np.argsort(np.argsort(counts, kind="stable"))[labels])
+    val_size, test_size = (
+        max(round(share * len(rarest)), 1) if share else 0
+        for share in held_out_fractions(source, min(settings.limit or len(labels), len(labels)), settings)
+    )
+    if val_size + test_size >= len(rarest):
+        return None
+    parts = _three_ways(np.arange(len(rarest)), rarest, val_size, test_size, rng)
+    train, val, test = (np.isin(clusters, part) for part in (parts.train, parts.val, parts.test))
+    if len(np.unique(labels[train])) < np.count_nonzero(counts):
+        return None
+    parts = Parts(train=positions[train], val=positions[val], test=positions[test])
+    return limited(parts, source.train.labels.codes, settings.limit, rng)
+
+
+def limited(parts: Parts, labels: Array, limit: int | None, rng: np.random.Generator) -> Parts:
+    """At most `limit` examples, of which each split keeps its share."""
+    total = len(parts.train) + len(parts.val) + len(parts.test)
+    if limit is None or total <= limit:
+        return parts
+    val, test = (subset(part, labels, len(part) * limit // total, rng) for part in (parts.val, parts.test))
+    return Parts(train=subset(parts.train, labels, limit - len(val) - len(test), rng), val=val, test=test)
+
+
+def _three_ways(pool: Array, labels: Array, val_size: int, test_size: int, rng: np.random.Generator) -> Parts:
     seen = subset(pool, labels, max(len(pool) - test_size, 0), rng)
     train = subset(seen, labels, max(len(seen) - val_size, 0), rng)
     return Parts(train=train, val=seen[~np.isin(seen, train)], test=pool[~np.isin(pool, seen)])

@@ -1,17 +1,19 @@
-"""Windows of consecutive rows. None straddles two labels, two groups, a dropped row or two splits."""
+"""Windows of consecutive rows. None straddles two labels, groups or IDs, a dropped row or two splits."""
 
 import numpy as np
 
 from dpcalc.errors import InputError
 from dpcalc.training.data.labels import listed
-from dpcalc.training.data.records import Array, Examples, Source
+from dpcalc.training.data.records import Array, Coded, Examples, Source
 from dpcalc.training.data.settings import DataSettings
-from dpcalc.training.data.splitting import Parts, held_out_fractions, subset
+from dpcalc.training.data.splitting import Parts, held_out_fractions, limited
 
 
 def window_starts(examples: Examples, window: int, stride: int) -> Array:
     """The first row of every window."""
     breaks = np.diff(_strata(examples)) != 0
+    for column in examples.ids.values():
+        breaks |= np.diff(column.codes) != 0
     if examples.rows is not None:
         breaks |= np.diff(examples.rows) != 1
     edges = np.concatenate([[0], np.flatnonzero(breaks) + 1, [len(examples)]])
@@ -42,17 +44,16 @@ def split_windows(source: Source, window: int, settings: DataSettings, rng: np.r
     test = starts[in_test]
     val = _clear_of(starts[in_val], test, window)
     train = _clear_of(starts[~in_test & ~in_val], np.union1d(val, test), window)
+    return limited(Parts(train=train, val=val, test=test), labels.codes, settings.limit, rng)
+
+
+def check_trained(labels: Coded, train: Array, window: int) -> None:
+    """Refuse a class that none of the windows at `train` has."""
     if lost := sorted(set(range(len(labels.names))) - set(np.unique(labels.codes[train]))):
         raise InputError(
             f"With `window` {window:,}, the class {listed(labels.names[index] for index in lost)} has too "
             "few consecutive rows to train on. Shorten the window, or remove those rows."
         )
-    if settings.limit is not None and (total := len(train) + len(val) + len(test)) > settings.limit:
-        val, test = (
-            subset(part, labels.codes, len(part) * settings.limit // total, rng) for part in (val, test)
-        )
-        train = subset(train, labels.codes, settings.limit - len(val) - len(test), rng)
-    return Parts(train=train, val=val, test=test)
 
 
 def windows_per_row(starts: Array, window: int, size: int) -> Array:

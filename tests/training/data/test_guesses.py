@@ -139,7 +139,10 @@ COUNTERS = {
 @pytest.mark.parametrize("kind", COUNTERS)
 def test_a_column_that_numbers_or_dates_the_rows_is_no_feature_under_any_name(kind):
     data = load(table(k=COUNTERS[kind]))
-    assert data.fingerprint == load(table()).fingerprint
+    if data.person:  # Rows that share a number stay in one split.
+        assert (data.person.examples, data.train.x.shape[1]) == (8, 1)
+    else:
+        assert data.fingerprint == load(table()).fingerprint
     assert "Columns left out: 'k'" in notes(data)
     assert load(table(k=COUNTERS[kind]), keep="k", missing="fill").train.x.shape[1] > 1
 

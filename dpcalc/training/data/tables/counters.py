@@ -10,10 +10,11 @@ from dpcalc.training.data.records import Array
 from dpcalc.training.data.tables.columns import Categories, is_text
 from dpcalc.training.data.tables.numerals import sample
 
+_PEOPLE = "patient|person|subject|participant|user|customer"
 _ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|mrn)|(patient|person|subject|user|customer|record)[\W_]?(id|number|no|nbr)"
-    r"|index|idx|row[\W_]?(number|no)|#)|.*[a-z](Id|ID)|Unnamed: 0(\.\d+)?|__index_level_\d+__"
+    rf"(?i:(.*[\W_])?(id|uuid|mrn)|({_PEOPLE}|record)[\W_]?(id|number|no|nbr))|.*[a-z](Id|ID)"
 )
+_ROW_NAME = re.compile(r"(?i:index|idx|row[\W_]?(number|no)|#)|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _TIME_NAME = re.compile(r"(.*[\W_])?(time|timestamp|date|datetime|ts)([\W_].*)?", re.IGNORECASE)
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _TIME = re.compile(
@@ -26,14 +27,25 @@ _DATE_IN_DIGITS = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\
 _LEAST_COUNTED = 12
 _NEARLY_ALL = 0.9
 _FIRST_YEAR = 1900
-_IN_ORDER = "in the order of the rows, like an ID or a time"
+IN_ORDER = "in the order of the rows, like an ID or a time"
+
+
+def names_people(name: str) -> bool:
+    return re.search(f"{_PEOPLE}|mrn", name, re.IGNORECASE) is not None
+
+
+def is_id(name: str, column: pa.ChunkedArray) -> bool:
+    """By its name. A column that is called "subject" and has few values may well hold school subjects."""
+    if re.fullmatch(_PEOPLE, name, re.IGNORECASE):
+        return not pa.types.is_nested(column.type) and len(column.unique()) >= _LEAST_COUNTED
+    return _ID_NAME.fullmatch(name) is not None
 
 
 def why_no_feature(name: str, column: pa.ChunkedArray) -> str | None:
     """Why a column is left out for its name or its kind of cells, if it is."""
     if column.null_count == len(column):
         return "empty"
-    if _ID_NAME.fullmatch(name):
+    if is_id(name, column) or _ROW_NAME.fullmatch(name):
         return "an ID"
     cells = sample(column.cast(pa.string())) if is_text(column) else []
     dated = sum(_TIME.match(cell) is not None for cell in cells) > len(cells) / 2
@@ -47,7 +59,7 @@ def why_no_measurement(name: str, column: Array | Categories, labels: Array) -> 
         numbered = pc.all(pc.match_substring_regex(column.cells, r"\d|^$")).as_py()
         many = numbered and len(column.cells) >= _LEAST_COUNTED
         return (
-            _IN_ORDER if many and in_order(column.codes) and _tells_the_label(column.codes, labels) else None
+            IN_ORDER if many and in_order(column.codes) and _tells_the_label(column.codes, labels) else None
         )
     values, labels = column[~np.isnan(column)], labels[~np.isnan(column)]
     if len(values) == 0:
@@ -69,13 +81,19 @@ def why_no_measurement(name: str, column: Array | Categories, labels: Array) -> 
         return None
     evenly_spaced = np.isclose(steps, np.median(steps), atol=0)[steps != 0].sum() > _NEARLY_ALL * len(steps)
     serial = whole and distinct > _NEARLY_ALL * len(values)
-    return _IN_ORDER if evenly_spaced or serial or _tells_the_label(values, labels) else None
+    return IN_ORDER if evenly_spaced or serial or _tells_the_label(values, labels) else None
 
 
 def _tells_the_label(values: Array, labels: Array) -> bool:
     """Whether, in the order of the values, each class is in one stretch or two."""
     changes = np.count_nonzero(np.diff(labels[np.argsort(values, kind="stable")]))
     return bool(changes < min(2 * len(np.unique(labels)), len(labels) / 4))
+
+
+def never_returns(column: Array | Categories) -> bool:
+    """Whether each value is in one stretch of rows, as a patient's number is and a visit's is not."""
+    values = column.codes if isinstance(column, Categories) else column[~np.isnan(column)]
+    return bool(np.count_nonzero(np.diff(values)) < len(np.unique(values)))
 
 
 def in_order(values: Array) -> bool:

@@ -10,7 +10,7 @@ from dpcalc.errors import InputError
 from dpcalc.training.data.labels import check_classes, code, listed, plain_number, tidy
 from dpcalc.training.data.records import Array, Coded, Examples
 from dpcalc.training.data.settings import DataSettings
-from dpcalc.training.data.tables import columns, counters
+from dpcalc.training.data.tables import columns, counters, ids
 from dpcalc.training.data.tables.columns import Categories
 from dpcalc.training.data.tables.numerals import Marks, decimal_marks
 from dpcalc.training.data.tables.table import USUAL_LABELS, Table, fold, remarked
@@ -23,17 +23,17 @@ def table_examples(table: Table, settings: DataSettings, like: Examples | None =
     table = _without_blank_rows(table)
     label = _only(table, settings.label or _usual_label(table), "`label`")
     group = _group(table, settings, held_out=like is not None)
-    if group == label:
-        raise InputError(
-            f"{settings.group_option} and `label` both name {listed([label])}. Change one of them."
-        )
-    named = {name: columns.categories(table, name) for name in (label, group) if name is not None}
+    person = _only(table, settings.person, "`person`") if settings.person and like is None else None
+    for option, name in ((settings.group_option, group), ("`person`", person)):
+        if name == label:
+            raise InputError(f"{option} and `label` both name {listed([label])}. Change one of them.")
+    named = {name: columns.categories(table, name) for name in (label, group, person) if name is not None}
     for name, column in named.items():
         _check_spelling(table, name, column)
     texts = [column.cast(pa.string()) for column in table.cells.columns if columns.is_text(column)]
     marks = decimal_marks(texts, table.separator, settings.decimal)
     if like is None:
-        features, notes = _features(table, settings, marks, named[label].codes, taken=set(named))
+        features, notes, likely_ids = _features(table, settings, marks, named[label].codes, taken=set(named))
     else:
         features, notes = _same_features(table, like.features, marks)
     chosen = "" if settings.label else ", by its name; `label` names another"
@@ -61,11 +61,19 @@ def table_examples(table: Table, settings: DataSettings, like: Examples | None =
     labels = _names(named[label], keep)
     if like is None:
         check_classes(labels, f"{table.title}, column {listed([label])}")
+        if group and not settings.clients_are_groups:
+            likely_ids.insert(0, group)
+        whose = {person: ids.coded(table, person, keep)} if person else {}
+        whose |= ids.repeated(table, likely_ids, keep, settings.window)
+    else:
+        own = {fold(name): name for name in table.cells.column_names}
+        whose = {name: ids.coded(table, own[fold(name)], keep) for name in like.ids if fold(name) in own}
     return Examples(
         features={name: _rows(column, keep) for name, column in features.items()},
         labels=labels,
         label=label,
         groups=None if group is None else _names(named[group], keep),
+        ids=whose,
         kind="table" if settings.window is None else "window",
         rows=np.arange(len(incomplete))[keep],
         notes=tuple(notes),
@@ -130,13 +138,16 @@ def _only(table: Table, wanted: str, option: str) -> str:
 
 def _features(
     table: Table, settings: DataSettings, marks: Marks, labels: Array, taken: set[str]
-) -> tuple[Features, list[str]]:
+) -> tuple[Features, list[str], list[str]]:
+    """The features, the notes on them, and the other columns that may say whose a row is."""
     chosen = table.find_all(settings.columns, "`columns`")
     categorical = set(table.find_all(settings.categorical, "`categorical`"))
     asked = {*chosen, *categorical, *table.find_all(settings.keep, "`keep`")}
     unwanted = taken | set(table.find_all(settings.drop, "`drop`"))
     features: Features = {}
     remarks, sorted_by, left_out = {}, {}, []
+    others = [name for name in table.cells.column_names if name not in taken | asked]
+    likely_ids = [name for name in others if counters.is_id(name, table.cells[name])]
     for name in chosen or table.cells.column_names:
         if name in unwanted:
             continue
@@ -150,13 +161,15 @@ def _features(
                 features[name], remarks[name] = column, remark
                 if not isinstance(column, Categories) and counters.in_order(column):
                     sorted_by[name] = "Kept as a feature, though the rows are in its order"
+            elif reason == counters.IN_ORDER and counters.never_returns(column):
+                likely_ids.append(name)
         if reason is not None and not (reason == "empty" and name.startswith("Unnamed: ")):
             left_out.append(f"{listed([name])} ({reason})")
     notes = [f"Columns left out: {', '.join(left_out)}. To use one, name it in `keep`."] if left_out else []
     notes += remarked(remarks) + remarked(sorted_by)
     if not features:
         raise InputError(" ".join([f"{table.title} has no column left to learn from.", *notes]))
-    return features, notes
+    return features, notes, likely_ids
 
 
 def _same_features(table: Table, like: Features, marks: Marks) -> tuple[Features, list[str]]:
