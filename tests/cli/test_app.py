@@ -93,7 +93,7 @@ def test_the_gate(run):
         (f"epsilon {ABADI} --delta ''", 2, "--delta must be a number"),
         (f"epsilon {ABADI} --max-epsilon ''", 2, "--max-epsilon must be a number"),
         (f"epsilon {ABADI} --delta 0,001", 2, "comma"),
-        (f"epsilon {ABADI} --delta", 2, "requires an argument"),
+        (f"epsilon {ABADI} --delta", 2, "expected one argument"),
         (f"epsilon {ABADI} --noise-multiplier 5", 2, "Give it once"),
         (f"epsilon {ABADI} --detla 1e-5", 2, "--delta"),
         (f"epsilon {ABADI} extra", 2, "extra"),
