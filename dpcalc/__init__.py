@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from dpcalc.api.check import assert_budget, check
     from dpcalc.api.compare import compare
     from dpcalc.api.federated import federated
+    from dpcalc.api.ftrl import ftrl
     from dpcalc.api.gdp import gdp
     from dpcalc.api.init import init
     from dpcalc.api.solving import batch_size, epochs, sigma
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from dpcalc.results.check import CheckResult, StatementResult
     from dpcalc.results.compare import Comparison
     from dpcalc.results.federated import FederatedResult
+    from dpcalc.results.ftrl import FtrlResult
     from dpcalc.results.gdp import GdpResult
     from dpcalc.results.run import DeltaResult, EpsilonResult, SolvedResult
 
@@ -44,6 +46,7 @@ __all__ = [
     "DpcalcError",
     "EpsilonResult",
     "FederatedResult",
+    "FtrlResult",
     "GdpResult",
     "InputError",
     "MethodError",
@@ -62,6 +65,7 @@ __all__ = [
     "epochs",
     "epsilon",
     "federated",
+    "ftrl",
     "gdp",
     "init",
     "sigma",
@@ -75,6 +79,7 @@ _NAMES = {
     "api.check": ["assert_budget", "check"],
     "api.compare": ["compare"],
     "api.federated": ["federated"],
+    "api.ftrl": ["ftrl"],
     "api.gdp": ["gdp"],
     "api.init": ["init"],
     "api.solving": ["batch_size", "epochs", "sigma"],
@@ -84,6 +89,7 @@ _NAMES = {
     "results.check": ["CheckResult", "StatementResult"],
     "results.compare": ["Comparison"],
     "results.federated": ["FederatedResult"],
+    "results.ftrl": ["FtrlResult"],
     "results.gdp": ["GdpResult"],
     "results.run": ["DeltaResult", "EpsilonResult", "SolvedResult"],
 }

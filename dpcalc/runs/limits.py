@@ -115,6 +115,7 @@ LEAST_FIRST_COEFFICIENT = 1e-6
 BUFFER_DECAY = Limit(least=0, most=1, advice="It is the share of a buffer that is kept at each step.")
 OUTPUT_SCALE = Limit(least=0, most=1e6, advice="Give the BLT of C, and not that of its inverse.")
 MOST_BUFFERS = 20
+DESIGNED_BUFFERS = Limit(least=1, most=8, advice="More gain nothing.")
 
 # The fields of dp-accounting's events.
 EVENT_COUNT = Limit(least=0, most=1e9)
