@@ -7,13 +7,14 @@ from fractions import Fraction
 from typing import assert_never
 
 from dpcalc.accounting.pairs import guarantees, sgd
+from dpcalc.accounting.pairs.bins import BinsPair
 from dpcalc.accounting.pairs.laplace import LaplacePair
 from dpcalc.accounting.pld.losses import UNIT, Pair, Steps
 from dpcalc.errors import NoAnalysisError
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.releases import EpsilonDelta, Gaussian, Laplace, Mixture, Zcdp
 from dpcalc.runs.run import Run
-from dpcalc.runs.samplers import Fixed, Poisson, PublicDraw, Shuffle, Truncated
+from dpcalc.runs.samplers import BallsInBins, Fixed, Poisson, PublicDraw, Shuffle, Truncated
 from dpcalc.runs.stages import Stage
 
 
@@ -38,6 +39,8 @@ class _Charge:
 
     attained: bool
     pair: Pair | None = None
+    copies: int = 1
+    """How many times the pair is composed."""
     gaussian: tuple[int, float] | None = None
     """The square of its sensitivity, and its sigma."""
     rho: float = 0.0
@@ -53,7 +56,11 @@ def analyse(run: Run) -> Analysis:
         piece, count = part.split()
         alike[piece] += count
     charges = [(_charge(piece, run), count) for piece, count in alike.items() if count]
-    others = [(charge.pair, count) for charge, count in charges if charge.pair]
+    copies: Counter[Pair] = Counter()
+    for charge, count in charges:
+        if charge.pair:
+            copies[charge.pair] += count * charge.copies
+    others = list(copies.items())
     if rho := math.fsum(charge.rho * count for charge, count in charges):
         others.append((guarantees.zcdp(rho * (1 + 4 * UNIT)), 1))
     return Analysis(
@@ -95,6 +102,12 @@ def _of_dp_sgd(piece: DpSgd, run: Run) -> _Charge:
     match sampler:
         case Shuffle():
             return _Charge(gaussian=(piece.passes * squared, piece.sigma), attained=q == 1)
+        case BallsInBins() if q == 1 or not sampler.amplifies(run.adjacency, run.group_size):
+            return _Charge(gaussian=(piece.passes * squared, piece.sigma), attained=q == 1)
+        case BallsInBins():
+            whole = piece.steps == piece.passes * piece.whole_batches
+            pair: Pair = BinsPair(batches=piece.whole_batches, shift=shift)
+            return _Charge(pair=pair, copies=piece.passes, attained=whole)
         case Poisson() if q == 1:
             return _Charge(gaussian=(squared, piece.sigma), attained=True)
         case Poisson():

@@ -16,7 +16,7 @@ from dpcalc.errors import NoAnalysisError
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.releases import EpsilonDelta, Gaussian, Laplace, Zcdp
 from dpcalc.runs.run import Run
-from dpcalc.runs.samplers import Fixed, Poisson, Shuffle
+from dpcalc.runs.samplers import BallsInBins, Fixed, Poisson, Shuffle
 
 
 @quietly()
@@ -118,6 +118,6 @@ def _chance_without_noise(run: Run) -> float:
                 chances.append(1.0)
             case DpSgd(sigma=0, sampler=Poisson() | Fixed()):
                 chances.append(-math.expm1(stage.steps * math.log1p(-stage.q)) * (1 - 1e-14))
-            case DpSgd(sigma=0, sampler=Shuffle()):
+            case DpSgd(sigma=0, sampler=Shuffle() | BallsInBins()):
                 chances.append(min(stage.steps, stage.whole_batches) * stage.q * (1 - 1e-14))
     return max(chances)

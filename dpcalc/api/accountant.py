@@ -183,8 +183,8 @@ def _one_step(options: Mapping[str, object]) -> Stage:
     step = _stated({**options, "steps": 1})
     if not _is_step(step):
         raise InputError(
-            "A loader that shuffles is charged by the epoch, which single steps do not show. As each epoch "
-            'starts, call record(sampling="shuffle", epochs=1, ...) with its least `sigma`.'
+            "This `sampling` is charged by the epoch, which single steps do not show. As each epoch "
+            f'starts, call record(sampling="{options["sampling"]}", epochs=1, ...) with its least `sigma`.'
         )
     return step
 

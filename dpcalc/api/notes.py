@@ -7,6 +7,7 @@ from dpcalc.accounting.interval import Interval
 from dpcalc.budget.meter import Meter, renyi_only_events
 from dpcalc.runs.releases import EpsilonDelta
 from dpcalc.runs.run import Run
+from dpcalc.runs.samplers import BallsInBins
 
 MEANINGLESS_EPSILON = 20
 """Above this, exp(epsilon) is in the hundreds of millions, and the bound excludes next to no attack."""
@@ -20,6 +21,7 @@ def on_run(run: Run, meter: Meter, epsilon: Interval) -> list[str]:
     return [
         *_on_events(run),
         *_on_faint_noise(run),
+        *_on_bins(run.of_client(0)),
         *_on_releases(run.of_client(0), meter.delta, epsilon.upper),
         *_on_interval(epsilon, meter),
         *on_epsilon(epsilon.upper),
@@ -69,6 +71,16 @@ def _on_faint_noise(run: Run) -> list[str]:
     return [
         f"The noise of {rounding.exact(stage.faint_noise)} in {stage.name or 'this run'} is below what "
         "dpcalc accounts for, so it counts as none. The figures are upper bounds."
+    ]
+
+
+def _on_bins(run: Run) -> list[str]:
+    bins = BallsInBins()
+    if bins.amplifies(run.adjacency, run.group_size) or all(each.sampler != bins for each in run.trainings):
+        return []
+    return [
+        "For a group or a replaced record, balls-in-bins is charged as shuffling, as no amplification is "
+        "proven. Poisson sampling can cost far less."
     ]
 
 

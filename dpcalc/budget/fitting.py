@@ -23,6 +23,7 @@ from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import Federation
 from dpcalc.runs.releases import Gaussian
 from dpcalc.runs.run import Run
+from dpcalc.runs.samplers import BallsInBins
 from dpcalc.runs.stages import Stage, stage_label
 
 HasSigma = DpSgd | DpFtrl | Gaussian | Federation
@@ -90,13 +91,15 @@ def largest_batch(run: Run, target: Target) -> Fit[int]:
     assert most is not None
 
     def variant(batch: int) -> Run:
-        return run.with_stage(0, stage.with_rate(Fraction(batch, records)))
+        return run.with_stage(0, stage.with_batch(batch))
 
     least = math.ceil(records * Fraction(str(limits.Q.least)))
     guess = records * guesses.rate(stage, run, target.gaussian_mu())
     if stage.stated_epochs:
         read = Fraction(stage.stated_epochs * records)
         axis = counts(max(least, math.ceil(read / int(limits.STEPS.most))), most)
+        if stage.sampler == BallsInBins():  # Its cost changes only with the batches in one epoch.
+            read = Fraction(records)
         found = target.search(partial(solve_batch, batches=axis, records_read=read, guess=guess), variant)
     else:
         found = target.search(partial(solve, axis=counts(least, most, slope=1.1), guess=guess), variant)

@@ -9,7 +9,7 @@ from typing import Any, Self
 from dpcalc import rounding
 from dpcalc.errors import InputError
 from dpcalc.runs import limits
-from dpcalc.runs.samplers import SAMPLERS, Adjacency, Poisson, PublicDraw, Sampler
+from dpcalc.runs.samplers import SAMPLERS, Adjacency, BallsInBins, Poisson, PublicDraw, Sampler
 from dpcalc.runs.stages import Level, Stage
 
 
@@ -28,6 +28,8 @@ class DpSgd(Stage):
     max_batch_size: int | None = None
     denominator: int = field(default=1, compare=False)
     """The N of a q that was typed as B/N."""
+    stated_batch: int | None = field(default=None, compare=False)
+    """The batch size that was asked for, where the rate is not quite its share of the data set."""
 
     @property
     def level(self) -> Level:
@@ -43,7 +45,7 @@ class DpSgd(Stage):
 
     @property
     def passes(self) -> int:
-        """The most steps that one record can join if the loader shuffles."""
+        """The most steps that one record can join if an epoch reads it once."""
         if self.stated_epochs:
             return math.ceil(self.stated_epochs)
         return -(-self.steps // self.whole_batches)
@@ -56,8 +58,8 @@ class DpSgd(Stage):
     @property
     def batch_size(self) -> int | None:
         """The expected batch, where the data set's size makes it a whole number."""
-        if self.dataset_size is None or self.dataset_size % self.rate.denominator:
-            return None
+        if self.stated_batch or self.dataset_size is None or self.dataset_size % self.rate.denominator:
+            return self.stated_batch
         return self.dataset_size // self.rate.denominator * self.rate.numerator
 
     @property
@@ -122,10 +124,12 @@ class DpSgd(Stage):
     def with_sigma(self, sigma: float) -> Self:
         return replace(self, sigma=sigma)
 
-    def with_rate(self, rate: Fraction) -> Self:
-        """The stage at another rate, for the same epochs or, if it has only steps, the same steps."""
+    def with_batch(self, batch_size: int) -> Self:
+        """The stage at another batch size, for the same epochs or, if it has only steps, the same steps."""
+        assert self.dataset_size is not None
+        rate = batch_rate(batch_size, self.dataset_size, self.sampler, drop_last=False)
         steps = steps_in(self.stated_epochs, rate) if self.stated_epochs else self.steps
-        return replace(self, rate=rate, steps=steps)
+        return replace(self, rate=rate, steps=steps, stated_batch=batch_size)
 
     def with_length(self, length: int) -> Self:
         """The stage at so many of what it is charged by: steps, or epochs."""
@@ -165,6 +169,7 @@ def describe_dp_sgd(values: Mapping[str, Any]) -> DpSgd:
         dataset_size=values.get("dataset_size"),
         max_batch_size=values.get("max_batch_size"),
         denominator=values["q"].denominator if "q" in values else 1,
+        stated_batch=None if values.get("drop_last") else values.get("batch_size"),
     )
     if sampler.capped and stage.dataset_size is None:
         raise InputError(
@@ -180,13 +185,17 @@ def steps_in(epochs: Fraction | int, rate: Fraction) -> int:
     return -(-epochs.numerator * rate.denominator // (epochs.denominator * rate.numerator))
 
 
-def batch_rate(batch_size: int, dataset_size: int, sampler: Sampler, *, drop_last: bool) -> Fraction:
+def batch_rate(
+    batch_size: int, dataset_size: int, sampler: Sampler | PublicDraw, *, drop_last: bool
+) -> Fraction:
     """The chance that a record is in a batch.
 
     Opacus samples at 1/len(loader), and a loader that drops its last batch is the shorter for it.
     """
-    if drop_last and sampler == Poisson():
+    if drop_last and isinstance(sampler, Poisson | BallsInBins):
         return Fraction(1, dataset_size // batch_size)
+    if isinstance(sampler, BallsInBins):
+        return Fraction(1, -(-dataset_size // batch_size))
     return Fraction(batch_size, dataset_size)
 
 
@@ -210,6 +219,9 @@ def _rate(values: Mapping[str, Any], sampler: Sampler) -> Fraction:
     if batch_size is None:
         if q is None:
             raise InputError("Give the sampling rate: `q`, or `dataset_size` with `batch_size`.")
+        if isinstance(sampler, BallsInBins) and values["q"].denominator == 1 and 10**30 % q.denominator == 0:
+            # A decimal may be rounded, as 0.33 is for three batches, and fewer batches cost more.
+            return Fraction(1, math.floor(1 / q))
         return batch_rate(q.numerator, q.denominator, sampler, drop_last=values.get("drop_last", False))
     if dataset_size is None:
         raise InputError("`batch_size` needs `dataset_size`. Give both, or give `q` in their place.")
@@ -219,7 +231,11 @@ def _rate(values: Mapping[str, Any], sampler: Sampler) -> Fraction:
             "A batch cannot hold more than the data set; check that the two are not swapped."
         )
     rate = batch_size / dataset_size
-    if q is not None and float(q) != rate:
+    if (
+        q is not None
+        and float(q) != rate
+        and q != batch_rate(batch_size, dataset_size, sampler, drop_last=False)
+    ):
         problem = f"but `q` is {rounding.exact(float(q))}. Give `q` or `batch_size`, not both."
     elif rate not in limits.Q:
         problem = f"and the rate must be {limits.Q}. Use a larger batch."

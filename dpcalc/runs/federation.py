@@ -59,7 +59,7 @@ class LocalTraining:
         rate = batch_rate(batch, size, self.sampler, drop_last=self.drop_last)
         steps = self.steps or math.ceil((self.epochs or 0) * math.ceil(1 / rate))
         # Each round starts a new epoch, and a loader that drops its short batch ends one the soonest.
-        epochs = math.ceil(self.epochs or Fraction(steps, size // batch))
+        epochs = math.ceil(self.epochs or Fraction(steps, math.floor(1 / rate)))
         return DpSgd(
             rate=rate,
             sigma=sigma,

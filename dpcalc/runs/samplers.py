@@ -93,6 +93,23 @@ class Truncated(_Sampler):
     capped = True
 
 
+class BallsInBins(_Sampler):
+    name = "balls-in-bins"
+    sentence = (
+        "In each epoch every record goes to one batch, drawn uniformly, independently and afresh. "
+        "Batches are kept secret."
+    )
+    adjacencies = ADJACENCIES
+    group_adjacencies = ADJACENCIES
+    usual_adjacencies = ("add-remove", "zero-out")
+    charged_by_epoch = True
+    capped = False
+
+    def amplifies(self, adjacency: Adjacency, group_size: int) -> bool:
+        """Whether the secret draws are proven to lower the cost. If not, it is that of shuffling."""
+        return adjacency != "replace" and group_size == 1
+
+
 class PublicDraw(_Sampler):
     """How a server draws a round's clients. No loader is accounted this way, so no user names it."""
 
@@ -105,5 +122,5 @@ class PublicDraw(_Sampler):
     capped = False
 
 
-Sampler = Poisson | Shuffle | Fixed | Truncated
+Sampler = Poisson | Shuffle | Fixed | Truncated | BallsInBins
 SAMPLERS: dict[str, Sampler] = {kind.name: kind() for kind in get_args(Sampler)}

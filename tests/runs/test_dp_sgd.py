@@ -78,6 +78,7 @@ def test_only_combinations_with_an_analysis_are_accepted(sampling, adjacency, gr
     options = MNIST | {"epochs": 1, "sampling": sampling, "adjacency": adjacency}
     options |= {"group_size": group, "max_batch_size": cap}
     for_groups = {("poisson", "add-remove"), ("shuffle", "zero-out"), ("shuffle", "replace")}
+    for_groups |= {("balls-in-bins", each) for each in ADJACENCIES}
     if (sampling, adjacency) == ("shuffle", "add-remove") or (
         group > 1 and (sampling, adjacency) not in for_groups
     ):

@@ -7,11 +7,12 @@ import math
 
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.run import Run
+from dpcalc.runs.samplers import Shuffle
 
 
 def sigma(stage: DpSgd, run: Run, mu: float) -> float:
     """The noise at which the stage is about `mu`-GDP."""
-    if stage.sampler.charged_by_epoch:
+    if stage.sampler == Shuffle():
         return _sensitivity(stage, run) * math.sqrt(stage.passes) / mu
     per_step = (mu / stage.q) ** 2 / stage.steps
     return _sensitivity(stage, run) / math.sqrt(math.log1p(per_step))
@@ -19,9 +20,10 @@ def sigma(stage: DpSgd, run: Run, mu: float) -> float:
 
 def length(stage: DpSgd, run: Run, mu: float) -> float:
     """The steps at which the stage is about `mu`-GDP or, if it is charged by the epoch, the epochs."""
-    if stage.sampler.charged_by_epoch:
+    if stage.sampler == Shuffle():
         return (mu * stage.sigma / _sensitivity(stage, run)) ** 2
-    return (mu / stage.q) ** 2 / _variance(stage, run)
+    steps = (mu / stage.q) ** 2 / _variance(stage, run)
+    return steps * stage.q if stage.sampler.charged_by_epoch else steps
 
 
 def rate(stage: DpSgd, run: Run, mu: float) -> float:

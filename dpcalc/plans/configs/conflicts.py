@@ -81,6 +81,8 @@ def _other_sampler(setting: Setting, role: Role, stage: Stage) -> str | None:
         samplers = {part.sampler.name for part in stage.parts(1) if isinstance(part, DpSgd)}
         if samplers & {"poisson", "truncated"}:
             return "while the plan counts on Poisson sampling"
+        if names_another and "balls-in-bins" in samplers:
+            return "while the plan counts on balls-in-bins sampling"
     return None
 
 
@@ -140,7 +142,7 @@ def _other_length(setting: Setting, role: Role, table: StageTable, training: DpS
 
 def _larger_batch(table: StageTable, roles: Roles, training: DpSgd) -> Iterator[tuple[Setting, str]]:
     local = table.stage.local if isinstance(table.stage, Federation) else None
-    if training.sampler.charged_by_epoch and (local.epochs if local else training.stated_epochs):
+    if training.sampler == Shuffle() and (local.epochs if local else training.stated_epochs):
         return  # It pays for each epoch, whatever the batch.
     # A federation's nodes are its clients, and a sampling rate is already over all devices.
     kinds = _MULTIPLIERS if training.dataset_size and not local else (Role.ACCUMULATION,)
