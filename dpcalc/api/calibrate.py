@@ -1,5 +1,6 @@
 """`calibrate`: short trainings over noise levels, and a recommended sigma."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any, Unpack
@@ -26,11 +27,16 @@ _TRAIN_EXTRA = ("torch", "sklearn", "pandas", "matplotlib")
 @shows_keywords
 @quietly()
 def calibrate(
-    data: Any = None, *, progress: Progress | None = None, **options: Unpack[CalibrateOptions]
+    data: Any = None,
+    *,
+    loss: Callable[[Any, Any], Any] | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[CalibrateOptions],
 ) -> Calibration:
     """Train briefly at each level of noise, measure what it costs, and recommend a sigma.
 
     `data` is a path, a pair of arrays or tensors, or a torch `Dataset`; by default, scikit-learn's digits.
+    `loss(outputs, labels)` replaces the task's own, and returns one value for each example.
     `progress` is told how many trials are done, and how many there are.
 
     >>> result = calibrate(sigmas=[1, 4], epochs=1, model="logistic")
@@ -54,7 +60,9 @@ def calibrate(
     with repeatable():
         partition = settings.federation.partition if settings.federation else None
         clients_by = partition.column if partition and partition.kind == "column" else None
-        task, subject = prepare(load(data, seed=settings.seed, clients_by=clients_by, **of_data), settings)
+        task, subject = prepare(
+            load(data, seed=settings.seed, clients_by=clients_by, **of_data), settings, loss
+        )
     settings, subject = protecting(settings, subject)
     with engine_for(task, settings) as runner:
         result, sweep, study = run_sweep(

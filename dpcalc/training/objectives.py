@@ -143,5 +143,41 @@ class Classification(Objective):
         return tuple(map(tuple, counts.tolist()))
 
 
+class Regression(Objective):
+    """The squared error of one output, against a standardised label."""
+
+    task = "regression"
+    metrics = ("r2", "loss")
+    metric = "r2"
+    outputs = 1
+
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return (outputs.reshape(labels.shape) - labels).square()
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return outputs.flatten()
+
+    def trivial_score(self, labels: Tensor) -> float | None:
+        return 0.0 if self.metric == "r2" else float(labels.var(correction=0))
+
+    def check_outputs(self, shape: tuple[int, ...], examples: int) -> None:
+        if shape not in ((examples,), (examples, 1)):
+            raise InputError(
+                f"`model` returns shape {shape} for {examples} examples, but a regression predicts one "
+                "number for each. Give its last layer 1 output, or set `task` to classification."
+            )
+
+    def made_up_labels(self, outputs: Tensor) -> Tensor:
+        return torch.linspace(-1, 1, len(outputs))
+
+    def noisy_labels(self, labels: Tensor, noise: Callable[[], Tensor]) -> Tensor:
+        return labels + noise().reshape(labels.shape)
+
+    def snr_db(self, answers: Answers) -> float | None:
+        return metrics.snr_db(answers.labels, answers.predictions)
+
+
 def objective_for(data: Data) -> Objective:
+    if data.task == "regression":
+        return Regression()
     return Classification(len(data.classes))

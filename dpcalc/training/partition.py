@@ -12,6 +12,7 @@ from dpcalc.calibration.subject import Person
 from dpcalc.errors import InputError
 from dpcalc.runs.limits import MOST_LISTED_CLIENTS
 from dpcalc.training.data import Data, Split
+from dpcalc.training.data.amounts import strata
 from dpcalc.training.streams import Streams
 
 Owners = NDArray[np.int64]
@@ -33,7 +34,9 @@ class Share:
 
 def part(split: Split, positions: Tensor) -> Split:
     positions = positions.to(split.x.device)
-    return replace(split, x=split.x.index_select(0, positions), y=split.y[positions], groups=None)
+    return replace(
+        split, x=split.x.index_select(0, positions), y=split.y[positions], groups=None, people=None
+    )
 
 
 def deal(data: Data, settings: FederationSettings, seed: int) -> tuple[Share, ...]:
@@ -52,9 +55,11 @@ def deal(data: Data, settings: FederationSettings, seed: int) -> tuple[Share, ..
         if settings.partition.kind == "iid":
             train, val = (random.permutation(size) % count for size in (len(firsts), len(data.val)))
         else:
-            shares = random.dirichlet(np.full(count, settings.partition.alpha), len(data.classes))
-            labels = (data.train.y.numpy()[firsts], data.val.y.numpy())
-            train, val = (_by_class(each, shares, random) for each in labels)
+            labels = np.concatenate([data.train.y.numpy()[firsts], data.val.y.numpy()])
+            labels = strata(labels) if data.task == "regression" else labels
+            classes = len(data.classes) or int(labels.max()) + 1
+            shares = random.dirichlet(np.full(count, settings.partition.alpha), classes)
+            train, val = (_by_class(each, shares, random) for each in np.split(labels, [len(firsts)]))
             _fill_empty(train, count, random)
         train = train[whose]
     return tuple(
@@ -67,17 +72,17 @@ def deal(data: Data, settings: FederationSettings, seed: int) -> tuple[Share, ..
 
 def person_among(shares: tuple[Share, ...], data: Data) -> Person | None:
     """The data's person, who is at several clients if any one person's examples were dealt apart."""
-    if data.person is None or data.train_people is None or not shares:
+    if data.person is None or data.train.people is None or not shares:
         return data.person
-    held = sum(len(np.unique(data.train_people[share.train.numpy()])) for share in shares)
-    together = held == len(np.unique(data.train_people))
+    people = data.train.people
+    together = sum(len(np.unique(people[share.train])) for share in shares) == len(np.unique(people))
     return replace(data.person, at_one_client=data.person.at_one_client and together)
 
 
 def _units(data: Data, clients: int) -> NDArray[np.int64]:
     """A number for each training example. Those of one person share it, if every client can have a person."""
-    if data.train_people is not None and len(np.unique(data.train_people)) >= clients:
-        return data.train_people
+    if data.train.people is not None and len(np.unique(data.train.people)) >= clients:
+        return data.train.people.numpy()
     return np.arange(len(data.train))
 
 

@@ -21,6 +21,7 @@ from dpcalc.training.fingerprints import fingerprint
 from dpcalc.training.learner import Learner
 from dpcalc.training.mechanisms import noise_sites
 from dpcalc.training.objectives import Objective, objective_for
+from dpcalc.training.own_loss import Loss, OwnLoss
 from dpcalc.training.partition import Share, deal, part, person_among
 from dpcalc.training.sampling import a_few
 from dpcalc.training.streams import Streams
@@ -69,10 +70,13 @@ class Task:
         return pca.gram_matrix(self.data.train.x)
 
 
-def prepare(data: Data, settings: Settings) -> tuple[Task, Subject]:
+def prepare(data: Data, settings: Settings, loss: Loss | None = None) -> tuple[Task, Subject]:
     """Under `repeatable`, build the models, and refuse at once what they or the data cannot do."""
     device = choose_device(settings.device)
     sample, objective = _sample(data, settings), objective_for(data)
+    _check_task(data, settings, loss)
+    if loss is not None:
+        objective = OwnLoss(objective, loss)
     objective.choose_metric(settings.metric, data.train.y)
     model = settings.model or (
         "cnn1d" if data.kind == "window" and not (settings.hidden or settings.pca) else "mlp"
@@ -89,6 +93,10 @@ def prepare(data: Data, settings: Settings) -> tuple[Task, Subject]:
     image = _feature_image(first, sample, settings)
     shared = hashlib.sha256(b"" if image is None else image.numpy().tobytes()).hexdigest()
     scoring = "" if objective.metric == "accuracy" else f" {objective.metric}"
+    if isinstance(objective, OwnLoss):
+        outputs = models.predict(first, sample)
+        objective.check(outputs, data.train.y)
+        scoring += f" {objective.digest(outputs, data.train.y)}"
     fingerprints = {
         seed: f"{data.fingerprint} {fingerprint(built, objective, sample)} {shared} {device.type}{scoring}"
         for seed, built in initial.items()
@@ -118,6 +126,19 @@ def prepare(data: Data, settings: Settings) -> tuple[Task, Subject]:
         notes=(*data.notes, *data.quoting_notes, *_check_noise_sites(first, settings)),
         quoting_notes=data.quoting_notes,
     )
+
+
+def _check_task(data: Data, settings: Settings, loss: object) -> None:
+    if loss is not None and not callable(loss):
+        raise InputError(
+            "`loss` must be a function of (outputs, labels) that returns a value for each example."
+        )
+    if loss is not None and "labels" in settings.mechanism and data.task != "regression":
+        raise InputError(
+            "`mechanism` labels turns classes into shares, which `loss` does not take. Leave one out."
+        )
+    if settings.federation and settings.federation.stop_at_accuracy and data.task == "regression":
+        raise InputError("A regression has no accuracy. Leave `stop_at_accuracy` out.")
 
 
 def _sample(data: Data, settings: Settings) -> Tensor:

@@ -103,7 +103,8 @@ def scored(record: TrialRecord, learner: Learner, training: Split, val: Split, t
 
 
 def _groups(split: Split) -> NDArray[Any] | None:
-    return None if split.groups is None else split.groups.cpu().numpy()
+    groups = split.groups if split.people is None else split.people
+    return None if groups is None else groups.cpu().numpy()
 
 
 class Watch:

@@ -16,7 +16,7 @@ __all__ = ["Data", "Split", "load"]
 def load(
     data: Any = None, *, seed: int = 0, clients_by: str | None = None, **options: Unpack[DataOptions]
 ) -> Data:
-    """Read, split and scale a classification task.
+    """Read, split and scale the data.
 
     `data` is a path, a tuple (features, labels) or (features, labels, groups), a DataFrame, a torch
     Dataset, or None for scikit-learn's digits. `clients_by` is a column that names a federation's clients,
@@ -33,7 +33,9 @@ def load(
         raise InputError("`partition` and `group` name different columns. Leave `group` out, or name one.")
     source = read(data, settings, seed)
     if settings.test_data is not None:
-        held_out = read(settings.test_data, settings, seed, like=source.train)
+        held_out = read(
+            settings.test_data, replace(settings, task=source.train.task), seed, like=source.train
+        )
         source = replace(source, test=held_out.train if held_out.test is None else held_out.test)
     if source.test is not None and settings.test_fraction:
         raise InputError("The data comes with a test set, so `test_fraction` has no use. Leave it out.")

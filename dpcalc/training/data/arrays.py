@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from dpcalc.errors import InputError
+from dpcalc.training.data.amounts import are_amounts, coded_amounts
 from dpcalc.training.data.labels import code_array
 from dpcalc.training.data.records import Array, Coded, Examples, Kind
 from dpcalc.training.data.settings import DataSettings
@@ -24,7 +25,7 @@ def read_arrays(x: Any, y: Any, settings: DataSettings, groups: Any = None, peop
     if are_several(x, len(labels)):
         inputs = x.items() if isinstance(x, Mapping) else enumerate(x)
         rows, arguments = side_by_side({key: as_array(each, "features") for key, each in inputs}, len(labels))
-        examples = read_arrays(torch.from_numpy(rows), y, settings, groups)
+        examples = read_arrays(torch.from_numpy(rows), y, settings, groups, people)
         return replace(examples, arguments=arguments, notes=("The model's inputs are not scaled.",))
     features = as_array(x, "features")
     if len(features) != len(labels):
@@ -44,7 +45,7 @@ def read_arrays(x: Any, y: Any, settings: DataSettings, groups: Any = None, peop
         ids[settings.group or GROUPS] = coded
     return Examples(
         features=features,
-        labels=code_array(labels, "label"),
+        labels=_labels(labels, settings, of_images=kind == "image"),
         groups=coded,
         ids=ids,
         kind=kind,
@@ -68,6 +69,22 @@ def as_array(values: Any, what: str) -> Array:
     return array
 
 
+def _labels(labels: Array, settings: DataSettings, *, of_images: bool) -> Coded:
+    if settings.task is None and labels.dtype.kind in "fiu":
+        regression = are_amounts(labels, "The label", of_images=of_images)
+    else:
+        regression = settings.task == "regression"
+    if not regression:
+        return code_array(labels, "label")
+    try:
+        values = labels.astype(np.float64)
+    except (TypeError, ValueError):
+        raise InputError("The labels are not all numbers. Correct them, or leave `task` out.") from None
+    if not (finite := np.isfinite(values)).all():
+        raise InputError(f"The example at index {finite.argmin()} has no label. Give it one, or remove it.")
+    return coded_amounts(values)
+
+
 def _coded(values: Any, what: str, size: int) -> Coded:
     if np.shape(values) != (size,):
         raise InputError(
@@ -82,7 +99,7 @@ def _class_values(labels: Array) -> Array:
     if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
         return np.asarray(labels.argmax(axis=1))
     raise InputError(
-        f"The labels have shape {labels.shape}. Give one class, or one one-hot row, for each example."
+        f"The labels have shape {labels.shape}. Give one number, class or one-hot row for each example."
     )
 
 

@@ -2,20 +2,32 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import torch
 
 from dpcalc.errors import InputError
 from dpcalc.training.data import people
+from dpcalc.training.data.amounts import fit_scale
 from dpcalc.training.data.inputs import Inputs, check_alike, fit_inputs
-from dpcalc.training.data.labels import check_classes, listed, rare_classes, recode, spelling_notes
+from dpcalc.training.data.labels import (
+    check_classes,
+    label_notes,
+    listed,
+    rare_classes,
+    recode,
+    spelling_notes,
+)
 from dpcalc.training.data.records import Array, Coded, Data, Examples, Source, Split
 from dpcalc.training.data.scaling import chunks
 from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.splitting import split, subset
 from dpcalc.training.data.windows import check_trained, split_windows, window_starts
+
+Targets = Callable[[Coded, Array], Array]
 
 _FEW_VALIDATION_EXAMPLES = 50
 
@@ -24,6 +36,8 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
     """Split, fit the scaling to the training split, and apply it to all three."""
     main, window = source.train, settings.window
     check_classes(main.labels, "The data")
+    if settings.task == "regression" and main.labels.amounts is None:
+        raise InputError("This data's labels are classes, so `task` cannot be regression. Leave it out.")
     # Each choice has its own stream, so that a given test set cannot move the other splits.
     rng, val_rng, test_rng, people_rng = np.random.default_rng(seed).spawn(4)
     every = _positions(main, settings)
@@ -48,22 +62,21 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
             )
     if window:
         check_trained(main.labels, parts.train, window)
-    whose = people.owners(main.ids[ids[0]])[parts.train] if ids else None
+    targets = _fit_targets(main.labels, parts.train, window)
     inputs, input_notes = fit_inputs(main, parts.train, settings)
     group_names = () if main.groups is None else main.groups.names
     with np.errstate(over="ignore"):
-        splits = {name: _split(*choice, inputs) for name, choice in chosen.items()}
+        splits = {name: _split(*choice, inputs, targets, ids) for name, choice in chosen.items()}
         fingerprint = _checked_fingerprint(splits, (main.kind, main.labels.names, group_names))
-    if whose is not None:  # It decides which client gets an example.
-        fingerprint += hashlib.sha256(whose.tobytes()).hexdigest()
     train, val, test = splits.values()
     # Counted from the settings, since a subset overlaps less than the job that it stands for.
     overlap = 1 if window is None else math.ceil(window / (settings.stride or window))
-    notes = [*main.notes, *spelling_notes(source), *input_notes, *people.splitting_notes(main, ids)]
+    notes = [*main.notes, *label_notes(main.labels), *spelling_notes(source), *input_notes]
+    notes += people.splitting_notes(main, ids)
     for name, (examples, _) in chosen.items():
         if examples is not main and examples.notes:
             notes.append(" ".join([f"For the {name} set:", *examples.notes]))
-    lone = [main.labels.names[index] for index in np.flatnonzero(np.bincount(main.labels.codes) == 1)]
+    lone = list(compress(main.labels.names, np.bincount(main.labels.codes) == 1))
     if len(val) < _FEW_VALIDATION_EXAMPLES:
         notes.append(f"The validation split has only {len(val)} examples, so its score is a rough guide.")
     return Data(
@@ -71,6 +84,7 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
         val=val,
         test=test,
         classes=main.labels.names,
+        task=main.task,
         label=main.label,
         group_names=group_names,
         kind=main.kind,
@@ -84,7 +98,6 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
         else (),
         rare_classes=rare_classes(main),
         person=people.person_of(main, every, ids[0], settings) if ids else None,
-        train_people=whose,
     )
 
 
@@ -100,15 +113,30 @@ def _supplied(
 ) -> tuple[Examples, Array]:
     """A split that came with the data, under the training data's classes."""
     check_alike(main, held_out)
-    labels = Coded(codes=recode(held_out.labels, main.labels.names), names=main.labels.names)
+    if held_out.task != main.task:
+        raise InputError("The training data's labels are amounts, but the held-out data's are classes.")
+    labels = held_out.labels
+    if labels.amounts is None:
+        labels = Coded(codes=recode(labels, main.labels.names), names=main.labels.names)
     held_out, positions = people.strangers(held_out, _positions(held_out, settings), main, ids, settings)
     return replace(held_out, labels=labels, groups=None), subset(positions, labels.codes, settings.limit, rng)
 
 
-def _split(examples: Examples, positions: Array, inputs: Inputs) -> Split:
+def _fit_targets(labels: Coded, train: Array, window: int | None) -> Targets:
+    """A window's amount is that of its last row."""
+    if labels.amounts is None:
+        return lambda part, positions: part.codes[positions]
+    last = (window or 1) - 1
+    scale = fit_scale(labels.amounts[train + last])
+    return lambda part, positions: scale(np.asarray(part.amounts)[positions + last])
+
+
+def _split(examples: Examples, positions: Array, inputs: Inputs, targets: Targets, ids: list[str]) -> Split:
+    whose = examples.ids.get(ids[0]) if ids else None
     return Split(
         x=inputs(examples, positions),
-        y=torch.from_numpy(examples.labels.codes[positions]),
+        y=torch.from_numpy(targets(examples.labels, positions)),
+        people=None if whose is None else torch.from_numpy(people.owners(whose)[positions]),
         groups=None if examples.groups is None else torch.from_numpy(examples.groups.codes[positions]),
     )
 
@@ -124,7 +152,7 @@ def _checked_fingerprint(splits: dict[str, Split], names: object) -> str:
     """One pass over the values both hashes them and finds any that overflowed."""
     digest = hashlib.sha256(ascii(names).encode())
     for name, part in splits.items():
-        for tensor in (part.x, part.y, part.groups):
+        for tensor in (part.x, part.y, part.groups, part.people):
             if tensor is None:
                 continue
             digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())

@@ -4,6 +4,7 @@ import gzip
 import math
 import re
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +52,11 @@ def _examples(files: dict[str, Path], settings: DataSettings) -> Examples:
         raise InputError(
             f"{files['images']} has {len(images):,} images, but {files['labels']} has {len(labels):,} labels."
         )
-    return read_arrays(images[:, None] if images.ndim == 3 else images, labels, settings)
+    return read_arrays(
+        images[:, None] if images.ndim == 3 else images,
+        labels,
+        replace(settings, task=settings.task or "classification"),
+    )
 
 
 def _array(path: Path) -> Array:

@@ -10,7 +10,8 @@ from dpcalc.errors import InputError
 from dpcalc.training.data.records import Array, Coded, Examples, Source
 
 MAX_CLASSES = 1000
-_MAX_FRACTIONAL_CLASSES = 20
+FEW_CLASSES = 20
+"""Up to so many different numbers are taken for classes."""
 # Health statistics commonly suppress the counts below this.
 _LEAST_NAMED = 11
 _MERGED = "with spellings merged that differ in case, spacing or a final '.' or '.0'"
@@ -103,20 +104,34 @@ def code_array(values: Array, what: str) -> Coded:
 def check_classes(labels: Coded, what: str) -> None:
     """Refuse labels that make no classification task. `what` starts the message."""
     count, size = len(labels.names), len(labels.codes)
+    if labels.amounts is not None:
+        return
     if count < 2:
         raise InputError(f"{what} has a single class. Training needs two or more.")
     fractional = any(is_number(name) and not name.lstrip("+-").isdigit() for name in labels.names)
-    if count > min(MAX_CLASSES, max(size / 2, 2)) or (fractional and count > _MAX_FRACTIONAL_CLASSES):
+    if count > min(MAX_CLASSES, max(size / 2, 2)) or (fractional and count > FEW_CLASSES):
         raise InputError(
             f"{what} has {count:,} different values in {size:,} examples, so it "
             f"reads as a measurement or an ID. dpcalc trains classifiers of up to {MAX_CLASSES:,} classes: "
-            "choose another label, or bin the values into classes."
+            "choose another label, bin the values into classes, or set `task` to regression."
         )
+
+
+def label_notes(labels: Coded) -> list[str]:
+    if labels.amounts is not None:
+        return ["The label is an amount, so this is a regression. Losses are for the standardised label."]
+    if len(labels.names) > FEW_CLASSES and all(map(is_number, labels.names)):
+        return [
+            f"The label's {len(labels.names):,} numbers are classes. For amounts, set `task` to regression."
+        ]
+    return []
 
 
 def rare_classes(examples: Examples) -> tuple[str, ...]:
     """The classes of few examples, and those whose examples come from few of the groups or people."""
     labels, count = examples.labels, len(examples.labels.names)
+    if labels.amounts is not None:
+        return ()
     rare = np.bincount(labels.codes, minlength=count) < _LEAST_NAMED
     for groups in filter(None, (examples.groups, *examples.ids.values())):
         pairs = np.unique(groups.codes.astype(np.int64) * count + labels.codes)

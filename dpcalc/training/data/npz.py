@@ -3,6 +3,7 @@
 import re
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +23,14 @@ def read_npz(path: Path, settings: DataSettings) -> Source:
     """Arrays named x and y, or x_train, y_test and so on, as Keras and MedMNIST name them."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            train, val, test = (_part(path, archive, part, settings) for part in _PARTS)
+            train = _part(path, archive, "train", settings)
             if train is None:
                 raise InputError(
                     f"{path} holds {listed(archive.files) or 'no arrays'}. Name the features x and the "
                     "labels y, or x_train and y_train, or name the labels' array with `label`."
                 )
+            alike = replace(settings, task=train.task)
+            val, test = (_part(path, archive, part, alike) for part in ("val", "test"))
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(
             f"{path} is no whole .npz archive ({error}). Save it again with numpy.savez."

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from dpcalc.calibration.subject import Person
+from dpcalc.options.data import TaskName
 
 Kind = Literal["table", "image", "window"]
 Array = NDArray[Any]
@@ -30,9 +31,11 @@ class Split:
     x: torch.Tensor
     """Examples first. float32, or int64 where the user gave indices for an embedding."""
     y: torch.Tensor
-    """int64 indices into `Data.classes`."""
+    """int64 indices into `Data.classes` or, for a regression, standardised float32."""
     groups: torch.Tensor | None = None
     """int64 indices into `Data.group_names`."""
+    people: torch.Tensor | None = None
+    """With `Data.person`, a number that says whose each example is."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -40,12 +43,13 @@ class Split:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Data:
-    """A classification task. Tables are (N, F), images (N, C, H, W) and windows (N, C, L)."""
+    """Three splits. Tables are (N, F), images (N, C, H, W) and windows (N, C, L)."""
 
     train: Split
     val: Split
     test: Split
     classes: tuple[str, ...]
+    task: TaskName = "classification"
     kind: Kind
     fingerprint: str
     """A hash of the splits' values and of the names of the classes and groups."""
@@ -64,8 +68,6 @@ class Data:
     examples_per_row: int = 1
     """The most training examples that one row of the source is in: above 1 where windows overlap."""
     person: Person | None = None
-    train_people: Array | None = None
-    """With a `person`, a number for each training example that says whose it is."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -76,6 +78,8 @@ class Coded:
     names: tuple[str, ...]
     merged: tuple[str, ...] = ()
     """The names that were spelt in several ways."""
+    amounts: Array | None = None
+    """The labels of a regression. It has no names, and its codes are `amounts.strata`."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -99,6 +103,10 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.labels.codes)
+
+    @property
+    def task(self) -> TaskName:
+        return "classification" if self.labels.amounts is None else "regression"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -48,7 +48,7 @@ def describe_data(options: Mapping[str, object]) -> DataSettings:
     100
     """
     settings = DataSettings(**read(DataOptions, options))
-    if settings.task in ("regression", "next-token"):
+    if settings.task == "next-token":
         raise InputError(f"dpcalc cannot train for `task` {settings.task} yet. Use classification.")
     if settings.stride and not settings.window:
         raise InputError("`stride` is the step from one window to the next. Give `window` too.")

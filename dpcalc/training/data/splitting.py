@@ -72,7 +72,7 @@ def split_clusters(
         return None
     parts = _three_ways(np.arange(len(rarest)), rarest, val_size, test_size, rng)
     train, val, test = (np.isin(clusters, part) for part in (parts.train, parts.val, parts.test))
-    if len(np.unique(labels[train])) < np.count_nonzero(counts):
+    if source.train.labels.names and len(np.unique(labels[train])) < np.count_nonzero(counts):
         return None
     parts = Parts(train=positions[train], val=positions[val], test=positions[test])
     return limited(parts, source.train.labels.codes, settings.limit, rng)

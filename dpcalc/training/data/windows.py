@@ -64,7 +64,9 @@ def windows_per_row(starts: Array, window: int, size: int) -> Array:
 
 
 def _strata(examples: Examples) -> Array:
-    groups = 0 if examples.groups is None else examples.groups.codes
+    groups = np.zeros(len(examples), dtype=np.int64) if examples.groups is None else examples.groups.codes
+    if examples.task == "regression":  # An amount changes within a window.
+        return groups
     return np.asarray(groups * len(examples.labels.names) + examples.labels.codes)
 
 

@@ -137,7 +137,7 @@ def test_a_person_goes_to_one_client(partition):
 
 
 def learnable():
-    return visits().assign(label=lambda frame: frame.x0 > 0, site=lambda frame: frame.own % 3)
+    return visits().assign(label=lambda frame: frame.x0 > 0).drop(columns="own")
 
 
 @pytest.mark.parametrize(

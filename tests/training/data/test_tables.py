@@ -159,7 +159,7 @@ def test_a_fault_is_named_by_its_row_in_the_spreadsheet(line, message, frame, re
     [
         ({}, {"label": "knid"}, "no column 'knid'.*Did you mean 'kind'"),
         ({}, {"label": None}, "needs `label`.*'pay', 'age', 'city', 'kind'"),
-        ({}, {"label": "pay"}, "column 'pay' has 60 different values"),
+        ({}, {"label": "pay", "task": "classification"}, "column 'pay' has 60 different values"),
         ({}, {"drop": "pay,town"}, r"no column 'town' \(`drop`\)"),
         ({}, {"drop": ["pay", "age", "city"]}, "no column left"),
         ({}, {"group": "kind"}, "both name 'kind'"),

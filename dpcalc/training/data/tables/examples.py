@@ -1,13 +1,15 @@
 """From a table to examples: the label, the group, the features, and what to do about gaps."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpcalc.errors import InputError
-from dpcalc.training.data.labels import check_classes, code, listed, plain_number, tidy
+from dpcalc.training.data.amounts import are_amounts, coded_amounts, strata
+from dpcalc.training.data.labels import FEW_CLASSES, check_classes, code, listed, plain_number, tidy
 from dpcalc.training.data.records import Array, Coded, Examples
 from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.tables import columns, counters, ids
@@ -27,18 +29,23 @@ def table_examples(table: Table, settings: DataSettings, like: Examples | None =
     for option, name in ((settings.group_option, group), ("`person`", person)):
         if name == label:
             raise InputError(f"{option} and `label` both name {listed([label])}. Change one of them.")
-    named = {name: columns.categories(table, name) for name in (label, group, person) if name is not None}
-    for name, column in named.items():
-        _check_spelling(table, name, column)
     texts = [column.cast(pa.string()) for column in table.cells.columns if columns.is_text(column)]
     marks = decimal_marks(texts, table.separator, settings.decimal)
+    amounts = _amounts(table, label, settings, marks)
+    taken = [name for name in (label, group, person) if name is not None]
+    named = {name: columns.categories(table, name) for name in taken if name != label or amounts is None}
+    for name, column in named.items():
+        _check_spelling(table, name, column)
     if like is None:
-        features, notes, likely_ids = _features(table, settings, marks, named[label].codes, taken=set(named))
+        classes = named[label].codes if amounts is None else strata(amounts)
+        features, notes, likely_ids = _features(table, settings, marks, classes, set(taken))
     else:
         features, notes = _same_features(table, like.features, marks)
     chosen = "" if settings.label else ", by its name; `label` names another"
     notes = [f"The label is the column {listed([label])}{chosen}.", *table.notes, *notes]
     gaps = {name: columns.absent_names(column) for name, column in named.items()}
+    if amounts is not None:
+        gaps[label] = np.isnan(amounts)
     if settings.missing == "fill":
         notes += remarked(
             {name: "Gaps filled" for name, column in features.items() if _missing(column).any()}
@@ -58,7 +65,7 @@ def table_examples(table: Table, settings: DataSettings, like: Examples | None =
             )
         keep = ~incomplete
         notes.append(f"Rows left out for a missing value: {incomplete.sum():,} of {len(incomplete):,}.")
-    labels = _names(named[label], keep)
+    labels = _names(named[label], keep) if amounts is None else coded_amounts(amounts[keep])
     if like is None:
         check_classes(labels, f"{table.title}, column {listed([label])}")
         if group and not settings.clients_are_groups:
@@ -103,6 +110,23 @@ def _usual_label(table: Table) -> str:
     if last or usual in (["label"], ["target"]):
         return usual[0]
     raise InputError(f"{table.title} needs `label`, the column to predict. {table.listing}")
+
+
+def _amounts(table: Table, label: str, settings: DataSettings, marks: Marks) -> Array | None:
+    """The label's numbers, with NaN for a gap, if the task is a regression."""
+    if settings.task == "regression":
+        return cast(Array, columns.feature(table, label, marks, numeric=True)[0])
+    if settings.task or label in table.find_all(settings.categorical, "`categorical`"):
+        return None
+    if len(columns.categories(table, label).cells) <= FEW_CLASSES:
+        return None
+    try:
+        values, _ = columns.feature(table, label, marks)
+    except InputError:  # Names of classes may mix numbers and words.
+        return None
+    if isinstance(values, Categories) or not are_amounts(values, f"{table.title}, column {listed([label])}"):
+        return None
+    return values
 
 
 def _check_spelling(table: Table, name: str, column: Categories) -> None:
