@@ -129,6 +129,11 @@ def test_a_class_that_is_met_once_makes_no_header(read):
         read(RECORDS.replace("low", "target", 1))
 
 
+def test_rows_that_repeat_under_no_header_get_that_advice_too(read):
+    with pytest.raises(InputError, match=r"set `no_header`.* from 1 to 3"):
+        read("Alice,HIV,yes\n" + "Bob,flu,no\nCy,cold,yes\n" * 20, label="outcome")
+
+
 def test_a_header_may_have_numbers(read):
     assert is_the_frame(read("2019,2020,2021,label\n" + RECORDS))
     assert is_the_frame(read("0,1,2,3\n" + RECORDS, label=3))

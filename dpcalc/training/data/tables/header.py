@@ -94,7 +94,8 @@ def check_header(header: Header, title: str) -> bool:
     if second_alike == 0 and second_unlike > 1:
         raise InputError(
             f"{title} seems to have units or a second header below row {header.row}. Remove that row, or "
-            "give `label` as it names it."
+            "give `label` as it names it. If the table has no header, set `no_header`, and give `label` as a "
+            f"column's number, from 1 to {len(header.names)}."
         )
     return from_pandas or (alike == 0 and (unlike > 1 or header.labelled))
 
