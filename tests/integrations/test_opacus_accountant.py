@@ -104,6 +104,36 @@ def test_a_bad_history_is_refused(history):
         OpacusAccountant().load_state_dict({"history": history, "mechanism": "prv"})
 
 
+@pytest.mark.parametrize(
+    ("loaded", "kept"),
+    [
+        ([], [(2, 0.1, 5), (1, 0.1, 3)]),
+        ([(2, 0.1, 2), (2, 0.1, 3), (1, 0.1, 1)], [(2, 0.1, 5), (1, 0.1, 3)]),
+        ([(2, 0.1, 5), (1, 0.1, 4)], [(2, 0.1, 5), (1, 0.1, 4)]),
+        ([(2, 0.1, 6)], [(2, 0.1, 6), (1, 0.1, 3)]),
+        ([(2, 0.1, 4), (3, 0.1, 1)], [(2, 0.1, 4), (3, 0.1, 1), (2, 0.1, 1), (1, 0.1, 3)]),
+        ([(2, 0.2, 9)], [(2, 0.2, 9), (2, 0.1, 5), (1, 0.1, 3)]),
+    ],
+)
+def test_loading_drops_no_recorded_step(loaded, kept):
+    accountant = OpacusAccountant()
+    accountant.load_state_dict({"history": [(9, 0.1, 1)]})
+    accountant.load_state_dict({"history": [(2, 0.1, 5)]})
+    for _ in range(3):
+        accountant.step(noise_multiplier=1, sample_rate=0.1)
+    for _ in range(2):
+        accountant.load_state_dict({"history": loaded})
+        assert accountant.history == kept
+
+
+def test_noise_that_fades_below_the_limit_counts_as_none():
+    engine = PrivacyEngine(accountant="dpcalc")
+    model, optimizer, loader = engine.make_private(**parts(), noise_multiplier=1.0)
+    ExponentialNoise(optimizer, gamma=0.04).step()
+    epoch(model, optimizer, loader)
+    assert engine.get_epsilon(1e-5) == math.inf
+
+
 def test_a_training_ends_inside_its_target_where_opacus_counts_a_step_too_few():
     assert int(3 / (1 / 75)) == 3 * 75 - 1
     # Opacus tries a sigma of 2.5, at which this target holds for all but the last step.

@@ -163,6 +163,39 @@ def seeding_each_step(job):
         job.epoch([next(iter(job.loader))])
 
 
+def peeking(job):
+    next(iter(job.loader))
+    for (x,) in job.loader:
+        next(iter(job.loader))
+        job.step(x)
+
+
+def fresh_iterators(job, *, peek_every=None, skip_empty=False):
+    for index in range(1, 60):
+        if peek_every and index % peek_every == 0:
+            next(iter(job.loader))
+        (x,) = next(iter(job.loader))
+        if len(x) or not skip_empty:
+            job.step(x)
+
+
+def with_loss(loss_of):
+    def loop(job):
+        for (x,) in job.loader:
+            job.optimizer.zero_grad()
+            loss_of(job, x).backward()
+            job.optimizer.step()
+
+    return loop
+
+
+penalty = with_loss(lambda job, x: job.criterion(job.model(x)) + 1e-3 * job.layer.weight.abs().sum())
+tied_weight = with_loss(lambda job, x: job.criterion(job.model(x) + x @ job.layer.weight.T))
+two_views = with_loss(lambda job, x: job.criterion(job.model(x)) + job.criterion(job.model(2 * x)))
+two_losses = with_loss(lambda job, x: job.criterion(out := job.model(x)) + job.criterion(out) / 2)
+batch_term = with_loss(lambda job, x: (job.criterion(out := job.model(x)) + out.mean()) / 2)
+
+
 def hook_replaced(job):
     job.optimizer.attach_step_hook(lambda optimizer: None)
     plain(job)
@@ -175,6 +208,7 @@ def rolling_back(job):
     job.engine.accountant.load_state_dict(best)
 
 
+SINGLES = {"loader": DataLoader(DATA, batch_size=1)}
 noise_schedule = functools.partial(scheduled, ExponentialNoise)
 clip_schedule = functools.partial(scheduled, ExponentialGradClip)
 
@@ -186,7 +220,7 @@ ACCOUNTED = {
     "ghost": (plain, GHOST),
     "ghost, not wrapped": (plain, GHOST | {"wrap_model": False}),
     "drop_last": (plain, {"loader": DataLoader(DATA, batch_size=35, drop_last=True)}),
-    "empty batches": (Job.epoch, {"loader": DataLoader(DATA, batch_size=1)}),
+    "empty batches": (Job.epoch, SINGLES),
     "own sampler": (Job.epoch, own_sampler(0.3, 20)),
     "workers": (plain, workers()),
     "split": (split, {}),
@@ -207,6 +241,13 @@ ACCOUNTED = {
     "no loader": (lambda job: job.epoch(DATA[batch] for batch in job.loader.batch_sampler), {}),
     "two iterators": (two_iterators, {}),
     "a seed at each step": (seeding_each_step, {}),
+    "peeking": (peeking, SINGLES),
+    "fresh iterators": (fresh_iterators, SINGLES),
+    "fresh iterators, peeking": (functools.partial(fresh_iterators, peek_every=10), SINGLES),
+    "penalty": (penalty, {}),
+    "tied weight": (tied_weight, {}),
+    "two views of a batch": (two_views, {}),
+    "two losses, ghost": (two_losses, GHOST),
     "hook replaced": (hook_replaced, {}),
     "back to the best checkpoint": (rolling_back, {}),
 }
@@ -297,6 +338,28 @@ def given_criterion(job):
     job.epoch()
 
 
+def given_optimiser_and_criterion(job, epochs_before=0):
+    for _ in range(epochs_before):
+        job.epoch()
+    job.criterion = job.given_criterion
+    given_optimiser(job)
+
+
+def two_batches_in_a_pass(job, pairs):
+    for (a,), (b,) in pairs:
+        job.optimizer.zero_grad()
+        (job.criterion(job.model(a)) + job.criterion(job.model(b))).backward()
+        job.optimizer.step()
+
+
+def two_draws(job):
+    two_batches_in_a_pass(job, [(next(iter(job.loader)), next(iter(job.loader)))])
+
+
+def zipped(job):
+    two_batches_in_a_pass(job, zip(job.loader, job.loader, strict=True))
+
+
 def second_loss(job):
     (x,) = next(iter(job.loader))
     job.criterion(job.model(x)).backward()
@@ -308,7 +371,7 @@ def changed(change):
     return lambda job: job.epoch((change(x),) for (x,) in job.loader)
 
 
-# The loop, its options, how many updates are sound, and the cause that the message names.
+# The loop, its options, how many updates come first, and the cause that the message names.
 REFUSED = {
     "signal_skip_step": (adding_up_batches, {}, 0, "adds up several batches"),
     "signal_skip_step, ghost": (adding_up_batches, GHOST, 0, "adds up several batches"),
@@ -326,6 +389,17 @@ REFUSED = {
     "optimiser passed in": (given_optimiser, {}, 0, "no noise"),
     "optimiser passed in, ghost": (given_optimiser, GHOST, 0, "no noise"),
     "criterion passed in": (given_criterion, GHOST, 0, "not clipped"),
+    "both passed in": (given_optimiser_and_criterion, GHOST, 0, "no noise"),
+    "both passed in, later": (lambda job: given_optimiser_and_criterion(job, 1), GHOST, 5, "no noise"),
+    "penalty, ghost": (penalty, GHOST, 0, "uses 'weight' other than"),
+    "tied weight, ghost": (tied_weight, GHOST, 0, "uses 'weight' other than"),
+    "tied weight, not wrapped": (tied_weight, GHOST | {"wrap_model": False}, 0, "uses 'weight' other than"),
+    "term for the batch, ghost": (batch_term, GHOST, 0, "for the whole batch"),
+    "two draws in a pass": (two_draws, {}, 0, "adds up several batches"),
+    # This seed's first two pairs have equal sizes, which hides that they are two batches.
+    "zipped in a pass": (zipped, {"grad_sample_mode": "functorch"}, 2, "adds up several batches"),
+    "empty draws left out": (functools.partial(fresh_iterators, skip_empty=True), SINGLES, 3, "passed over"),
+    "cycle": (lambda job: job.epoch(itertools.cycle(job.loader)), {}, 5, "anew for each epoch"),
     "second loss, ghost": (second_loss, GHOST, 0, "not clipped"),
 }
 
@@ -340,6 +414,91 @@ def test_a_loop_with_no_bound_is_refused_before_its_update(loop, options, sound,
         loop(job)
     assert len(job.sums) == sound
     assert torch.equal(job.layer.weight, weights[-1])
+
+
+def test_a_full_batch_can_be_reused():
+    job = Job(loader=DataLoader(DATA, batch_size=RECORDS))
+    job.epoch([next(iter(job.loader))] * 3)
+    job.epoch(itertools.islice(itertools.cycle(job.loader), 3))
+    assert job.engine.accountant.history == [(2, 1, 6)]
+    assert torch.stack(job.sums).flatten().tolist() == pytest.approx([1] * 6 * RECORDS, rel=1e-4)
+
+
+class Twice(torch.nn.Module):
+    """A layer that uses its own parameter twice."""
+
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.ones(4))
+
+    def forward(self, x):
+        return (x * self.scale).sin() * self.scale
+
+
+class Network(torch.nn.Module):
+    def __init__(self, forward):
+        super().__init__()
+        self.linear, self.twice, self.run = torch.nn.Linear(4, 4), Twice(), forward
+
+    def forward(self, x):
+        return self.run(self, x).float().sum(dim=1)
+
+
+def residual(net, x):
+    hidden = net.linear(x)
+    return hidden + net.twice(net.twice(hidden))
+
+
+def tied_after(net, x):
+    return torch.nn.functional.linear(net.twice(net.linear(x)), net.linear.weight)
+
+
+def tied_before(net, x):
+    return net.twice(net.linear(torch.nn.functional.linear(x, net.linear.weight)))
+
+
+def tapped(net, x):
+    """A forward hook sees a layer's output before Opacus's backward hook is attached to it."""
+    taps = []
+    with net.linear.register_forward_hook(lambda layer, inputs, output: taps.append(output)):
+        return net.twice(net.linear(x)) + taps[0]
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("forward", [residual, tied_after, tied_before, tapped])
+def test_ghost_clipping_bounds_a_record_or_is_refused(forward, autocast):
+    torch.manual_seed(0)
+    network = Network(forward)
+    model, optimizer, criterion, loader = PrivacyEngine(accountant="dpcalc").make_private(
+        module=network,
+        optimizer=torch.optim.SGD(network.parameters()),
+        criterion=Output("mean"),
+        data_loader=DataLoader(TensorDataset(torch.randn(1, 4))),
+        noise_multiplier=1,
+        max_grad_norm=0.1,
+        **GHOST,
+    )
+    with torch.autocast("cpu", enabled=autocast):
+        loss = criterion(model(*next(iter(loader))))
+    loss.backward()
+    if forward is residual:
+        optimizer.step()
+        clipped = torch.cat([parameter.summed_grad.flatten() for parameter in network.parameters()])
+        assert float(clipped.norm()) == pytest.approx(0.1, rel=0.02)
+    else:
+        with pytest.raises(dpcalc.InputError, match=r"uses 'linear\.\w+' other than"):
+            optimizer.step()
+
+
+@pytest.mark.parametrize("options", [{}, GHOST])
+def test_the_standard_module_keeps_nothing_of_the_adapter(options):
+    job = Job(**options)
+    job.epoch()
+    layer = job.model.to_standard_module()
+    assert b"dpcalc" not in pickle.dumps(layer)
+    job.given_optimizer._optimizer_step_post_hooks.clear()
+    layer(DATA.tensors[0]).sum().backward()
+    job.given_optimizer.step()
 
 
 def test_a_refused_sum_does_not_reach_the_next_update():

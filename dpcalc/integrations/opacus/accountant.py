@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections import deque
 from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
@@ -19,7 +20,7 @@ from dpcalc.runs import limits, parsing
 History = list[tuple[float, float, int]]
 
 _ANY_NOISE = limits.Limit(least=0, most=1e100)
-"""A schedule that leaves the limits on sigma is recorded all the same, and refused only when asked about."""
+"""A schedule that leaves the limits on sigma is recorded all the same."""
 _SEARCH_PRECISION = 1e-5
 """The relative width at which Opacus's search for a sigma may end."""
 
@@ -29,6 +30,7 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
 
     def __init__(self) -> None:
         self.history: History = []
+        self._has_recorded = False
         self._samplers: list[Draws] = []
         self._streams = Streams(self.__len__)
 
@@ -41,7 +43,7 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy has the history, and watches nothing."""
-        return type(self), (), {"history": list(self.history)}
+        return type(self), (), {"history": list(self.history), "_has_recorded": self._has_recorded}
 
     def watch(self, *, optimizer: Any, data_loader: Any, module: Any = None) -> None:
         """Record each update of an Opacus optimiser from now on. `make_private` calls this for you."""
@@ -76,6 +78,7 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
             self.history[-1] = (*level, self.history[-1][2] + 1)
         else:
             self.history.append((*_level(*level), 1))
+        self._has_recorded = True
 
     def get_epsilon(self, delta: float, **kwargs: object) -> float:
         """A proven upper bound. Opacus passes on keywords that are meant for others; they are ignored."""
@@ -100,8 +103,9 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
             )
         loaded = [(*_level(sigma, q), limits.STEPS.count("steps", steps)) for sigma, q, steps in history]
         # Going back to the best checkpoint does not undo the later steps, which helped to choose it.
-        if not _starts_with(self.history, loaded):
-            self.history = loaded
+        if _beyond_shared_start(loaded, self.history):
+            own = _beyond_shared_start(self.history, loaded) if self._has_recorded else []
+            self.history = loaded + own
             self._streams.restart()
 
 
@@ -110,26 +114,29 @@ def _level(sigma: object, q: object) -> tuple[float, float]:
     return _ANY_NOISE.number("noise_multiplier", sigma), limits.Q.number("sample_rate", q)
 
 
-def _starts_with(history: History, start: History) -> bool:
-    if not start or len(start) > len(history):
-        return not start
-    *earlier, (sigma, q, steps) = start
-    then = history[len(earlier)]
-    return history[: len(earlier)] == earlier and then[:2] == (sigma, q) and then[2] >= steps
+def _beyond_shared_start(history: History, other: History) -> History:
+    """The steps of `history` from where it parts from `other`."""
+    rest, others = deque(history), deque(other)
+    while rest and others and rest[0][:2] == others[0][:2]:
+        shared = min(rest[0][2], others[0][2])
+        for entries in (rest, others):
+            sigma, q, steps = entries.popleft()
+            if steps > shared:
+                entries.appendleft((sigma, q, steps - shared))
+    return list(rest)
 
 
 def _accountant_of(history: History) -> Accountant:
     accountant = Accountant()
     for sigma, q, steps in history:
-        # More noise than the limit costs no more than the limit does.
-        accountant.step(sigma=min(sigma, limits.SIGMA.most), q=q, steps=steps)
+        # More noise than the limit costs no more than the limit does, and less counts as none.
+        counted = 0 if sigma < limits.SIGMA.least else min(sigma, limits.SIGMA.most)
+        accountant.step(sigma=counted, q=q, steps=steps)
     return accountant
 
 
 def _epsilon_in_search(search: FrameType, sigma: float, delta: float) -> float:
     """A bound for one trial of `get_noise_multiplier`, on the run that will really follow."""
-    if sigma < limits.SIGMA.least:
-        return math.inf
     epsilon = _accountant_of([(sigma, *_run_sought(search))]).epsilon(delta)
     # Opacus bisects until epsilon is within 0.01 of the target, which a large one may never be.
     state = search.f_locals

@@ -9,6 +9,13 @@ from typing import NamedTuple
 
 from dpcalc.errors import InputError
 
+_PASSED_OVER = (
+    "The loop passed over a batch, and which batches are left out can reveal their records. Make an update "
+    "on every batch, even an empty one, and evaluate in a loop of its own."
+)
+_EMPTY_PEEKS_PER_OTHER = 3
+"""Well above the 0.6 that chance gives at a batch size of 1."""
+
 
 class Batch(NamedTuple):
     size: int
@@ -54,6 +61,9 @@ class Epoch:
         if places is None:
             # Training starts at the first batch or, on resuming, at the latest. A wrapper may read one ahead.
             places = {0, yielded - 2, yielded - 1} if self.is_open else {0}
+        else:
+            # Every draw at a rate of 1 is the same, so the last one serves again.
+            places = places | {place - 1 for place in places if self._batches[place - 1].q == 1}
         return {place for place in places if 0 <= place < yielded and self._batches[place].size == size}
 
     def use(self, places: set[int], *, surely: bool) -> float:
@@ -64,6 +74,10 @@ class Epoch:
         elif self._next is not None:
             self._next |= after
         return max(self._batches[place].q for place in places)
+
+    @property
+    def is_used(self) -> bool:
+        return self._next is not None
 
     def waiting_sizes(self) -> list[int]:
         """The sizes of the batches that the loop has had since this epoch's last update."""
@@ -79,7 +93,29 @@ class Epoch:
         return count
 
 
-def use_batch(epochs_by_sampler: Iterable[list[Epoch]], size: int) -> float:
+class FreshIterators:
+    """Follows a loop that takes each batch by `next(iter(loader))`, where no order shows a gap.
+
+    A dropped batch may be a peek. But most peeks are not empty, and an honest loop has empty updates too.
+    """
+
+    def __init__(self) -> None:
+        self._was_first_batch = False
+        self._has_empty_update = False
+        self._dropped_empty = self._dropped_others = 0
+
+    def check(self, size: int, *, is_first_batch: bool, dropped: Iterable[Epoch]) -> None:
+        self._has_empty_update |= size == 0
+        if is_first_batch and self._was_first_batch and not self._has_empty_update:
+            sizes = [waiting[0] for epoch in dropped if len(waiting := epoch.waiting_sizes()) == 1]
+            self._dropped_empty += sizes.count(0)
+            self._dropped_others += len(sizes) - sizes.count(0)
+            if 0 in sizes and self._dropped_empty > _EMPTY_PEEKS_PER_OTHER * self._dropped_others:
+                raise InputError(_PASSED_OVER)
+        self._was_first_batch = is_first_batch
+
+
+def use_batch(epochs_by_sampler: Iterable[list[Epoch]], size: int, fresh_iterators: FreshIterators) -> float:
     """Mark a fresh batch of `size` records as used, and return the rate at which it was drawn."""
     lists = list(epochs_by_sampler)
     newest_first = [epoch for epochs in reversed(lists) for epoch in reversed(epochs)]
@@ -88,6 +124,8 @@ def use_batch(epochs_by_sampler: Iterable[list[Epoch]], size: int) -> float:
         raise InputError(_mismatch(newest_first, size))
     # Where several epochs fit, one gives up its batch, and each other may have been the true source.
     first = next(iter(matches))
+    dropped = (epoch for epoch in newest_first if not (epoch.is_open or epoch.is_used or epoch in matches))
+    fresh_iterators.check(size, is_first_batch=matches[first] == {0}, dropped=dropped)
     q = max(epoch.use(places, surely=epoch is first) for epoch, places in matches.items())
     for epochs in lists:
         epochs[:] = [epoch for epoch in epochs if epoch.is_open or epoch in matches]
@@ -96,17 +134,19 @@ def use_batch(epochs_by_sampler: Iterable[list[Epoch]], size: int) -> float:
 
 def _mismatch(epochs: list[Epoch], size: int) -> str:
     waiting = next(filter(None, (epoch.waiting_sizes() for epoch in epochs)), None)
+    if waiting is None and any(epoch.is_used for epoch in epochs):
+        return (
+            "This update has no fresh batch, so it is no Poisson sample. Make one update, by one optimiser, "
+            "on each batch of the loader that make_private returned. Iterate it anew for each epoch, since "
+            "itertools.cycle or a list repeats the first epoch's batches."
+        )
     if waiting is None:
         return (
             "This update has no fresh batch, so it is no Poisson sample. Iterate the loader that "
-            "make_private returned, not the one that you passed in, and make one update, by one optimiser, "
-            "on each batch."
+            "make_private returned, not the one that you passed in."
         )
     if len(waiting) > 1 and size == waiting[-1]:
-        return (
-            "The loop passed over a batch, and which batches are left out can reveal their records. Make an "
-            "update on every batch, even an empty one, and evaluate in a loop of its own."
-        )
+        return _PASSED_OVER
     if len(waiting) > 1 and size == sum(waiting):
         return (
             "This update adds up several batches, which can hold a record more than once, so it is no "

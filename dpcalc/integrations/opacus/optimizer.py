@@ -1,7 +1,6 @@
 """Follows an Opacus optimiser as it clips and adds noise, to learn what each update really is."""
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -9,7 +8,13 @@ from opacus.optimizers import AdaClipDPOptimizer, DPOptimizer, DPOptimizerFastGr
 from opacus.optimizers.ddp_perlayeroptimizer import DistributedPerLayerOptimizer
 
 from dpcalc.errors import InputError
-from dpcalc.integrations.opacus.batches import use_batch
+from dpcalc.integrations.opacus.batches import FreshIterators, use_batch
+from dpcalc.integrations.opacus.layers import (
+    ghost_fault,
+    losses_being_clipped,
+    take_mixed_batches,
+    watch_layers,
+)
 from dpcalc.integrations.opacus.sampler import Draws, discard_sum
 from dpcalc.integrations.opacus.streams import Streams
 
@@ -18,6 +23,10 @@ _FLOAT32_ROUNDING = 2**-22
 _ADAPTIVE = (
     "Opacus's adaptive clipping divides its noisy count by the batch's true size, which no noise hides, so "
     "no epsilon is proven for it. Use a fixed clip norm, or a schedule from opacus.schedulers."
+)
+_SEVERAL_BATCHES = (
+    "This update adds up several batches or backward passes, which can hold a record more than once. Split "
+    "one large batch with Opacus's BatchMemoryManager instead."
 )
 
 
@@ -45,7 +54,11 @@ class OptimizerWatch:
         self._clip_norm = 0.0
         """The largest norm to which any of them was clipped."""
         self._ghost_clip_norm = 0.0
-        self._ghost_layer_norms: list[object] = []
+        self._layers = watch_layers(module, is_ghost=self._is_ghost)
+        self._clipped_layer_norms: list[object] | None = None
+        """The layers' norms when ghost clipping last used them."""
+        self._ghost_fault: str | None = None
+        self._fresh_iterators = FreshIterators()
         self._divisors: dict[float, float] = {}
 
         summing = "accumulate" if self._is_ghost else "clip_and_accumulate"
@@ -59,12 +72,17 @@ class OptimizerWatch:
         self._opacus_zero_grad(set_to_none)
         if not self._optimizer._is_last_step_skipped:
             self._records, self._clip_norm = None, 0.0
-        if self._is_ghost:
-            # Ghost clipping calls zero_grad just before it clips, and clips to the module's norm.
+        # Ghost clipping calls zero_grad just before it clips, and clips to the module's norm.
+        if self._is_ghost and (losses := losses_being_clipped()) is not None:
             self._ghost_clip_norm = float(self._module.max_grad_norm)
-            self._ghost_layer_norms = self._layer_norms()
+            self._clipped_layer_norms = self._layer_norms()
+            self._ghost_fault = ghost_fault(losses, self._module, self._optimizer.params)
+        else:
+            take_mixed_batches(self._layers)
 
     def _sum(self) -> None:
+        if take_mixed_batches(self._layers):
+            self._refuse(_SEVERAL_BATCHES)
         records, clip_norm = self._ghost_clipped() if self._is_ghost else self._to_be_clipped()
         self._records = (self._records or 0) + records
         self._clip_norm = max(self._clip_norm, clip_norm)
@@ -74,30 +92,39 @@ class OptimizerWatch:
         optimizer = self._optimizer
         samples = [parameter.grad_sample for parameter in optimizer.params]
         if any(isinstance(sample, list) for sample in samples):
-            self._refuse(
-                "This update adds up several batches or backward passes, which can hold a record more than "
-                "once. Split one large batch with Opacus's BatchMemoryManager instead."
-            )
+            self._refuse(_SEVERAL_BATCHES)
         by_layer = getattr(optimizer, "max_grad_norms", None)
         clip_norm = float(optimizer.max_grad_norm) if by_layer is None else math.hypot(*by_layer)
-        return max(sample.shape[0] for sample in samples), clip_norm
+        # Opacus explains a missing sample itself.
+        return max((sample.shape[0] for sample in samples if sample is not None), default=0), clip_norm
 
     def _ghost_clipped(self) -> tuple[int, float]:
         if hasattr(self._optimizer, "_adjusted_noise_multiplier"):
             self._refuse(_ADAPTIVE)
-        # A further backward pass adds its gradients unclipped, and replaces its layers' norms.
-        is_last_pass = all(map(operator.is_, self._layer_norms(), self._ghost_layer_norms))
-        if not (self._has_fresh_ghost_norms() and is_last_pass):
+        if (
+            self._clipped_layer_norms is None
+            or not self._has_fresh_ghost_norms()
+            or self._has_unclipped_pass()
+        ):
             self._refuse(
                 "These gradients were not clipped. With ghost clipping, make one backward pass for each "
                 "step, on the loss of the criterion that make_private returned."
             )
+        if self._ghost_fault:
+            self._refuse(self._ghost_fault)
         norms = self._module.per_sample_gradient_norms
         norms.dpcalc_summed = True
         return norms.shape[0], self._ghost_clip_norm
 
     def _layer_norms(self) -> list[object]:
-        return [getattr(parameter, "_norm_sample", None) for parameter in self._optimizer.params]
+        norms = [getattr(parameter, "_norm_sample", None) for parameter in self._optimizer.params]
+        # Under FSDP the layers hold them.
+        norms += [norm for layer in self._layers for norm in vars(layer).get("norm_sample", ())]
+        return [norm for norm in norms if norm is not None]
+
+    def _has_unclipped_pass(self) -> bool:
+        """Any other backward pass than ghost clipping's own replaces its layers' norms."""
+        return not set(map(id, self._layer_norms())) <= set(map(id, self._clipped_layer_norms or ()))
 
     def _has_fresh_ghost_norms(self) -> bool:
         norms = self._module._per_sample_gradient_norms
@@ -109,7 +136,7 @@ class OptimizerWatch:
             self._refuse("There are no clipped gradients to add noise to. Call optimizer.step().")
         epochs = (draws.epochs for draws in self._samplers if draws.is_sharded or not self._is_distributed)
         try:
-            q = use_batch(epochs, self._records)
+            q = use_batch(epochs, self._records, self._fresh_iterators)
             self._require_fixed_divisor(q)
             self._record(noise_multiplier=self._sigma(), sample_rate=q)
         except InputError:
@@ -145,7 +172,7 @@ class OptimizerWatch:
     def _require_noise(self, *_: object) -> None:
         """Runs before each step of the optimiser that Opacus wraps."""
         if self._is_ghost:
-            is_raw = self._has_fresh_ghost_norms()
+            is_raw = self._has_fresh_ghost_norms() or self._has_unclipped_pass()
         else:
             samples = (getattr(parameter, "grad_sample", None) for parameter in self._optimizer.params)
             is_raw = any(sample is not None and not hasattr(sample, "_processed") for sample in samples)
