@@ -29,13 +29,14 @@ if TYPE_CHECKING:
     from dpcalc.api.solving import batch_size, epochs, sigma
     from dpcalc.api.spending import delta, epsilon
     from dpcalc.api.statement import statement
+    from dpcalc.api.trials import trials
     from dpcalc.calibration.results import Calibration
     from dpcalc.results.check import CheckResult, StatementResult
     from dpcalc.results.compare import Comparison
     from dpcalc.results.federated import FederatedResult
     from dpcalc.results.ftrl import FtrlResult
     from dpcalc.results.gdp import GdpResult
-    from dpcalc.results.run import DeltaResult, EpsilonResult, SolvedResult
+    from dpcalc.results.run import DeltaResult, EpsilonResult, SolvedResult, TrialsResult
 
 __all__ = [
     "Accountant",
@@ -55,6 +56,7 @@ __all__ = [
     "SolvedResult",
     "StatementResult",
     "TrainingError",
+    "TrialsResult",
     "UnreachableError",
     "assert_budget",
     "batch_size",
@@ -70,6 +72,7 @@ __all__ = [
     "init",
     "sigma",
     "statement",
+    "trials",
 ]
 
 # Names load on first use, so that a command pays only for its own imports.
@@ -85,13 +88,14 @@ _NAMES = {
     "api.solving": ["batch_size", "epochs", "sigma"],
     "api.spending": ["delta", "epsilon"],
     "api.statement": ["statement"],
+    "api.trials": ["trials"],
     "calibration.results": ["Calibration"],
     "results.check": ["CheckResult", "StatementResult"],
     "results.compare": ["Comparison"],
     "results.federated": ["FederatedResult"],
     "results.ftrl": ["FtrlResult"],
     "results.gdp": ["GdpResult"],
-    "results.run": ["DeltaResult", "EpsilonResult", "SolvedResult"],
+    "results.run": ["DeltaResult", "EpsilonResult", "SolvedResult", "TrialsResult"],
 }
 
 if not TYPE_CHECKING:  # A visible __getattr__ would make type checkers accept misspelt names.

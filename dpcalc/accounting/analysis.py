@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from typing import assert_never
 
 from dpcalc.accounting.pairs import guarantees, sgd
@@ -12,7 +13,7 @@ from dpcalc.accounting.pairs.laplace import LaplacePair
 from dpcalc.accounting.pld.losses import UNIT, Pair, Steps
 from dpcalc.errors import NoAnalysisError
 from dpcalc.runs.dp_sgd import DpSgd
-from dpcalc.runs.releases import EpsilonDelta, Gaussian, Laplace, Mixture, Zcdp
+from dpcalc.runs.releases import BestOfTrials, EpsilonDelta, Gaussian, Laplace, Mixture, Zcdp
 from dpcalc.runs.run import Run
 from dpcalc.runs.samplers import BallsInBins, Fixed, Poisson, PublicDraw, Shuffle, Truncated
 from dpcalc.runs.stages import Stage
@@ -91,7 +92,25 @@ def _charge(piece: Stage, run: Run) -> _Charge:
             return _Charge(pair=guarantees.stated(piece.epsilon, piece.delta), attained=True)
         case Zcdp():
             return _Charge(rho=piece.rho, attained=False)
+        case BestOfTrials():
+            return _of_tuning(
+                piece, Run(stages=piece.stages, adjacency=run.adjacency, group_size=run.group_size)
+            )
     raise NoAnalysisError(f"The method pld has no analysis of {piece.name or piece.mechanism}.")
+
+
+@lru_cache(maxsize=64)  # A search for another stage's noise asks for the same one at each try.
+def _of_tuning(piece: BestOfTrials, trial: Run) -> _Charge:
+    from dpcalc.accounting import tuning  # Only a tuned run pays for importing RDP.
+
+    analysis = analyse(trial)
+    if math.isinf(analysis.mu):
+        return _NO_NOISE
+    if not analysis.steps:
+        return _Charge(attained=True)
+    mu = None if analysis.others else analysis.mu
+    pair = tuning.pair(piece, trial, analysis.steps, mu)
+    return _Charge(pair=pair, attained=False) if pair else _NO_NOISE
 
 
 def _of_dp_sgd(piece: DpSgd, run: Run) -> _Charge:

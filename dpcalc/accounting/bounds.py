@@ -14,7 +14,7 @@ from dpcalc.accounting.methods import METHODS
 from dpcalc.accounting.pld import search
 from dpcalc.errors import NoAnalysisError
 from dpcalc.runs.dp_sgd import DpSgd
-from dpcalc.runs.releases import EpsilonDelta, Gaussian, Laplace, Zcdp
+from dpcalc.runs.releases import BestOfTrials, EpsilonDelta, Gaussian, Laplace, Zcdp
 from dpcalc.runs.run import Run
 from dpcalc.runs.samplers import BallsInBins, Fixed, Poisson, Shuffle
 
@@ -36,7 +36,7 @@ def epsilon(run: Run, delta: float, tolerance: float, *, attack: bool = True) ->
         )
     # RDP overstates by more than this, so it can win only against a wider interval.
     margin = 0.01 * min(found.upper, 2 * math.sqrt(found.upper))
-    if _has_zcdp(run) or (attack and (found.upper - (found.lower or 0) > margin or not found.converged)):
+    if _suits_rdp(run) or (attack and (found.upper - (found.lower or 0) > margin or not found.converged)):
         found = _capped_by_rdp(found, lambda: METHODS["rdp"].epsilon(run, delta, tolerance))
     if analysis.attained:
         return found
@@ -64,7 +64,7 @@ def delta(run: Run, epsilon: float, tolerance: float) -> Interval:
         found = gaussian.delta(analysis.mu, epsilon)
     if (summed := _summed(run)) and summed.epsilon <= epsilon and summed.delta < found.upper:
         found = Interval(upper=summed.delta, lower=min(found.lower or 0.0, summed.delta))
-    if _has_zcdp(run) or not found.converged:
+    if _suits_rdp(run) or not found.converged:
         found = _capped_by_rdp(found, lambda: METHODS["rdp"].delta(run, epsilon, tolerance))
     return found if analysis.attained else replace(found, lower=shuffling.delta(run, epsilon))
 
@@ -73,7 +73,7 @@ def delta(run: Run, epsilon: float, tolerance: float) -> Interval:
 def advantage(run: Run, tolerance: float) -> float:
     """At least the true-positive rate less the false-positive rate of any attack: delta at epsilon 0."""
     analysis = analyse(run)
-    if analysis.others and analysis.mu < math.inf and not _has_zcdp(run):
+    if analysis.others and analysis.mu < math.inf and not _suits_rdp(run):
         return search.total_variation(analysis.steps, tolerance)
     return delta(run, 0.0, tolerance).upper
 
@@ -95,9 +95,9 @@ def _summed(run: Run) -> EpsilonDelta | None:
     return EpsilonDelta(epsilon=rounding.decimal_above(epsilon), delta=rounding.decimal_above(delta))
 
 
-def _has_zcdp(run: Run) -> bool:
-    """A zCDP release loses something in becoming a pair, so composing in RDP can be the tighter."""
-    return any(isinstance(stage, Zcdp) for stage in run.parts)
+def _suits_rdp(run: Run) -> bool:
+    """zCDP and tuning lose something in becoming a pair, so composing in RDP can be the tighter."""
+    return any(isinstance(stage, Zcdp | BestOfTrials) for stage in run.parts)
 
 
 def _capped_by_rdp(found: Interval, by_rdp: Callable[[], Interval]) -> Interval:

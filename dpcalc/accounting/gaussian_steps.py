@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from dpcalc.errors import NoAnalysisError
 from dpcalc.runs.dp_sgd import DpSgd
-from dpcalc.runs.releases import Gaussian
+from dpcalc.runs.releases import BestOfTrials, Gaussian
 from dpcalc.runs.run import Run
 from dpcalc.runs.samplers import Fixed, Poisson, Shuffle
 from dpcalc.runs.stages import Stage
@@ -26,6 +26,8 @@ class GaussianSteps:
 
 def gaussian_steps(stage: Stage, run: Run, method: str) -> GaussianSteps:
     """The steps of one stage of `run`. `method` names the caller in a refusal."""
+    if isinstance(stage, BestOfTrials):
+        raise refusal(method, "has no analysis of tuning")
     if not isinstance(stage, DpSgd | Gaussian):
         raise refusal(method, "covers only DP-SGD and Gaussian noise")
     mu = math.nextafter(1 / stage.sigma, math.inf) if stage.sigma else math.inf

@@ -7,6 +7,7 @@ record's batch is shifted by 2 when it is present, by 1 when it is zeroed, and b
 import math
 from collections.abc import Callable
 
+from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.run import Run
 from dpcalc.runs.samplers import Shuffle
 
@@ -35,8 +36,11 @@ def _best(run: Run, score: Callable[[float, float], float]) -> float | None:
     """
     stages = [
         stage
-        for stage in run.trainings
-        if stage.sampler == Shuffle() and stage.steps * stage.rate >= 1 and not stage.stand_in
+        for stage in run.parts
+        if isinstance(stage, DpSgd)
+        and stage.sampler == Shuffle()
+        and stage.steps * stage.rate >= 1
+        and not stage.stand_in
     ]
     if not stages:
         return None

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.special import errstate, log_ndtr, ndtr, ndtri, ndtri_exp
@@ -12,7 +11,8 @@ from dpcalc.accounting import gaussian
 from dpcalc.accounting.analysis import analyse
 from dpcalc.accounting.floats import quietly
 from dpcalc.accounting.pld import query, search
-from dpcalc.accounting.pld.losses import UNIT, Array, Losses, Steps
+from dpcalc.accounting.pld.chords import Chords
+from dpcalc.accounting.pld.losses import Array, Steps
 from dpcalc.accounting.pld.overlap import log_overlap_below
 from dpcalc.runs.run import Run
 
@@ -73,32 +73,11 @@ def mu(run: Run, delta_floor: float, tolerance: float) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Chords:
-    """One order's bound on delta(epsilon): from each loss to the next it is tpr - exp(epsilon) fpr."""
+class _Chords(Chords):
+    """Those of `steps`, which are tight down to the `floor`."""
 
     steps: Steps
-    losses: Losses
     floor: float
-
-    @cached_property
-    def lefts(self) -> Array:
-        return np.append(0.0, self.losses.loss[self.losses.loss > 0])
-
-    @cached_property
-    def rates(self) -> tuple[Array, Array]:
-        """For each chord: its tpr, rounded up, and the logarithm of its fpr, rounded down."""
-        loss, mass = self.lefts[:0:-1], self.losses.mass[self.losses.loss > 0][::-1]
-        # Four units a term of the sums, and a logarithm of size up to 1000.
-        error = UNIT * (4 * len(loss) + 4000)
-        unplaced = self.losses.exposed + query.stray_delta(self.losses, self.lefts) + query.UNDERFLOW
-        tpr = (np.append(mass.cumsum()[::-1], 0) + unplaced) * (1 + error)
-        log_fpr = np.append(np.logaddexp.accumulate(np.log(mass) - loss)[::-1], -math.inf)
-        return tpr, log_fpr - error * (1 + np.abs(log_fpr))
-
-    def delta(self, epsilons: Array) -> Array:
-        tpr, log_fpr = self.rates
-        chord = self.lefts.searchsorted(epsilons, side="right") - 1
-        return np.minimum(tpr[chord] - np.exp(epsilons + log_fpr[chord]), 1)
 
     def least_mu(self, known: float) -> float:
         """The least mu from `known` up whose curve is above the chords, down to the floor."""

@@ -178,7 +178,7 @@ def _stated(keys: Mapping[str, object]) -> Stage:
 
 
 def _one_step(options: Mapping[str, object]) -> Stage:
-    if others := sorted(options.keys() & {"mechanism", "epochs", "steps", "repeat"}):
+    if others := sorted(options.keys() & {"mechanism", "epochs", "steps", "repeat", "tuning_trials"}):
         raise InputError(f"`{others[0]}` does not describe a step. Give a whole stage to `record`.")
     step = _stated({**options, "steps": 1})
     if not _is_step(step):
@@ -190,4 +190,4 @@ def _one_step(options: Mapping[str, object]) -> Stage:
 
 
 def _is_step(piece: Stage) -> bool:
-    return isinstance(piece, DpSgd) and not piece.sampler.charged_by_epoch
+    return isinstance(piece, DpSgd) and not piece.sampler.charged_by_epoch and not piece.tuning

@@ -30,6 +30,7 @@ def stage_rows(plan: Plan, total: float) -> tuple[tuple[StageRow, ...], list[str
 def _row(table: StageTable, spent: list[float], total: float) -> StageRow:
     stage = table.stage
     summary = stage.summary(spent.index(max(spent))) if isinstance(stage, Federation) else stage.summary()
+    summary |= stage.tuning.keys() if stage.tuning else {}
     return StageRow(
         name=str(stage.name),
         mechanism=table.kind,

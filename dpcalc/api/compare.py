@@ -131,4 +131,4 @@ def _notes(rows: tuple[ComparisonRow, ...], run: Run, delta: float) -> tuple[str
     said = [notes.LONGEST_RUN] if any(row.steps_allowed == limits.STEPS.most for row in rows) else []
     tightest = max(row.epsilon or 0 for row in rows if row.method == DEFAULT_METHOD)
     said += notes.on_epsilon(math.inf if run.trainings[0].sigma == 0 else tightest)
-    return (*said, *notes.on_delta(delta, run.least_records))
+    return (*notes.on_tuning(run), *said, *notes.on_delta(delta, run.least_records))

@@ -25,6 +25,7 @@ from dpcalc.runs import limits
 from dpcalc.runs.describe_federation import describe_federation
 from dpcalc.runs.federation import Client, Federation
 from dpcalc.runs.run import Run, compose
+from dpcalc.runs.tuning import describe_tuning
 
 _LOCAL_OPTIONS = ("batch_size", "local_epochs", "local_steps", "max_batch_size", "drop_last")
 _ONE_NUMBER = {"sigma": r"\d+,\d+", "noise_multiplier": r"\d+,\d+", "client_sizes": r"\d{1,3},\d{3}"}
@@ -44,7 +45,8 @@ def federated(**options: Unpack[FederatedOptions]) -> FederatedResult:
     """
     values = read_keywords(FederatedOptions, options)
     federation = describe_federation({"sigma": (1.0,)} | values)
-    run = compose([federation], values.get("adjacency"), values.get("group_size"), federation.level)
+    unit = values.get("adjacency"), values.get("group_size"), federation.level
+    run = compose([federation], *unit, describe_tuning(values))
     meter = meter_for(run, values)
     target = _target(values, meter)
     budget = None

@@ -16,7 +16,7 @@ from dpcalc.errors import InputError, NoAnalysisError, keeping
 from dpcalc.options.commands import GdpOptions
 from dpcalc.options.option import Values, main_names, shows_keywords
 from dpcalc.options.reading import Stages, read_keywords, read_run
-from dpcalc.options.run import Training, Unit
+from dpcalc.options.run import Training, Tuned, Unit
 from dpcalc.report.charts.gdp import drawing
 from dpcalc.results.gdp import DEFAULT_FPRS, AttackRow, GdpResult, Unknown
 from dpcalc.runs.run import Run, default_delta
@@ -55,7 +55,7 @@ def gdp(stages: Stages | None = None, **options: Unpack[GdpOptions]) -> GdpResul
     fprs = values.get("fpr", DEFAULT_FPRS)
     path = figures.figure_path("plot", values["plot"]) if "plot" in values else None
     converted = [name for name in ("mu", "epsilon") if name in values]
-    of_run = [name for name in values if name in main_names(Training) or name in main_names(Unit)]
+    of_run = [name for name in values if any(name in main_names(group) for group in (Training, Tuned, Unit))]
     if stages is not None:
         of_run.insert(0, "stages")
     if converted and of_run:

@@ -24,6 +24,7 @@ def guarantee_fields(run: Run, meter: Meter, epsilon: Interval, *more_notes: str
         "tolerance": meter.tolerance,
         "adjacency": run.adjacency,
         "group_size": run.group_size,
+        **(tunings[0].keys() if len(tunings := run.tunings) == 1 else {}),
         "epsilon_if_shuffled": epsilon_if_shuffled(run, meter),
         "notes": (*more_notes, *notes.on_run(run, meter, epsilon)),
     }
@@ -47,8 +48,11 @@ def epsilon_if_shuffled(run: Run, meter: Meter) -> float | None:
         return None
     runs = [each for each in shuffled if each]
     # Shuffled steps are Gaussian, and the clients share all else, so the largest mu is the worst.
-    worst = max(runs, key=lambda each: analyse(each).mu) if len(runs) > 1 else runs[0]
-    return float(bounds.epsilon(worst, meter.delta, meter.tolerance, attack=False).upper)
+    if len(runs) > 1 and not run.tunings:
+        runs = [max(runs, key=lambda each: analyse(each).mu)]
+    return max(
+        float(bounds.epsilon(each, meter.delta, meter.tolerance, attack=False).upper) for each in set(runs)
+    )
 
 
 def _totals(trainings: list[DpSgd | DpFtrl]) -> dict[str, Any]:

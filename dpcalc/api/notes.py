@@ -5,9 +5,10 @@ import math
 from dpcalc import rounding
 from dpcalc.accounting.interval import Interval
 from dpcalc.budget.meter import Meter, renyi_only_events
-from dpcalc.runs.releases import EpsilonDelta
+from dpcalc.runs.releases import BestOfTrials, EpsilonDelta
 from dpcalc.runs.run import Run
 from dpcalc.runs.samplers import BallsInBins
+from dpcalc.runs.stages import Stage
 
 MEANINGLESS_EPSILON = 20
 """Above this, exp(epsilon) is in the hundreds of millions, and the bound excludes next to no attack."""
@@ -19,6 +20,7 @@ LONGEST_RUN = "This is the longest such run that dpcalc accounts for. More might
 def on_run(run: Run, meter: Meter, epsilon: Interval) -> list[str]:
     """All that there is to say of a run that spends `epsilon`."""
     return [
+        *on_tuning(run),
         *_on_events(run),
         *_on_faint_noise(run),
         *_on_bins(run.of_client(0)),
@@ -26,6 +28,14 @@ def on_run(run: Run, meter: Meter, epsilon: Interval) -> list[str]:
         *_on_interval(epsilon, meter),
         *on_epsilon(epsilon.upper),
         *on_delta(meter.delta, run.least_records, run.level),
+    ]
+
+
+def on_tuning(run: Run) -> list[str]:
+    """What the user must do for a tuned run's figure to hold."""
+    return [
+        f"This counts tuning, and holds only if you tune this way. {each.conditions()}"
+        for each in run.tunings
     ]
 
 
@@ -91,13 +101,19 @@ def _on_releases(run: Run, delta: float, epsilon: float) -> list[str]:
             "Each release is taken to be for one added or removed record, and is scaled to this group size "
             "and adjacency. If its numbers already refer to those, give it `covers_unit`."
         )
-    stated = sum(part.delta * part.repeat for part in run.parts if isinstance(part, EpsilonDelta))
+    stated = _stated_delta(run.parts)
     if math.isinf(epsilon) and stated >= delta:
         said.append(
             f"Warning: the stages' own deltas add up to {rounding.nearest(stated)}, which leaves nothing of "
             f"`delta` {rounding.exact(delta)}. Raise `delta` above their sum."
         )
     return said
+
+
+def _stated_delta(parts: tuple[Stage, ...]) -> float:
+    own = (part.delta * part.repeat for part in parts if isinstance(part, EpsilonDelta))
+    tuned = (part for part in parts if isinstance(part, BestOfTrials))
+    return sum(own) + sum(part.repeat * part.trials.mean * _stated_delta(part.stages) for part in tuned)
 
 
 def _on_interval(interval: Interval, meter: Meter) -> list[str]:

@@ -32,6 +32,8 @@ def statement(plan: PlanSource = None) -> StatementResult:
         exact &= curve.guarantees is None
     fields: dict[str, Any] = {name: read.statement.get(name) for name in options_of(StatementKeys)}
     fields |= vars(checked) | {"delta_floor": 0.0 if exact else meter.delta_floor}
+    if read.run.tunings:
+        fields["tuning"] = fields["tuning"] or "random-trials"
     return StatementResult(
         **fields,
         # The gate may have tightened its own measure.

@@ -33,7 +33,7 @@ def with_least_noise(run: Run, target: Target) -> Run:
 
 def _each_sigma(stages: list[DpSgd], run: Run, target: Target) -> list[float]:
     """The least noise of each stage alone. Each search starts from those of the stages before it."""
-    axis, tolerance, neighbours = target.sigmas(), target.meter.tolerance, Neighbours()
+    axis, tolerance, neighbours = target.sigmas(alone=not run.tunings), target.meter.tolerance, Neighbours()
     sigmas = []
     for index, stage in enumerate(stages):
 

@@ -53,7 +53,7 @@ def least_sigma(run: Run, index: int, target: Target, *, client: int = 0) -> Fit
         guess = guesses.sigma(at_one, run, mu) / at_one.sigma
     else:
         guess = 1 / mu if isinstance(stage, Gaussian) else 1
-    axis = target.sigmas(alone=len(run.stages) == 1)
+    axis = target.sigmas(alone=len(run.stages) == 1 and not run.tunings)
     found, solved = _fit(run, index, stage.with_sigma, client, target, axis, guess)
     if not found.met:
         raise out_of_reach(target, found, "the most noise, a sigma of 1e6", "or shorten the run")

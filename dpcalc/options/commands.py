@@ -20,6 +20,7 @@ from dpcalc.options.run import (
     Target,
     Tolerance,
     Training,
+    Tuned,
     Unit,
     guarantee,
     run,
@@ -34,27 +35,27 @@ _listed = partial(Several, distinct=True, most=1000)
 _EPSILON = Real(limits.EPSILON)
 
 
-class EpsilonOptions(Training, Accounting, Gate):
+class EpsilonOptions(Training, Accounting, Gate, Tuned):
     pass
 
 
-class DeltaOptions(Training, Unit, Method, Tolerance, total=False):
+class DeltaOptions(Training, Unit, Method, Tolerance, Tuned, total=False):
     epsilon: Annotated[Number, guarantee(_EPSILON, "The epsilon at which to state delta.", required=True)]
 
 
-class SigmaOptions(Target, DatasetSize, Q, Batch, Length, Sampling, Accounting):
+class SigmaOptions(Target, DatasetSize, Q, Batch, Length, Sampling, Accounting, Tuned):
     pass
 
 
-class EpochsOptions(Target, DatasetSize, Q, Batch, Noise, Sampling, Accounting):
+class EpochsOptions(Target, DatasetSize, Q, Batch, Noise, Sampling, Accounting, Tuned):
     pass
 
 
-class BatchSizeOptions(Target, DatasetSize, Noise, Length, Sampling, Accounting):
+class BatchSizeOptions(Target, DatasetSize, Noise, Length, Sampling, Accounting, Tuned):
     pass
 
 
-class CompareOptions(DatasetSize, Q, Batch, Noise, Sampling, Delta, Unit, Tolerance, total=False):
+class CompareOptions(DatasetSize, Q, Batch, Noise, Sampling, Delta, Unit, Tolerance, Tuned, total=False):
     epochs: Annotated[
         Numbers, run(_listed(Exact(limits.EPOCHS)), "Lengths to compare at, in passes over the data.")
     ]
@@ -66,7 +67,7 @@ class CompareOptions(DatasetSize, Q, Batch, Noise, Sampling, Delta, Unit, Tolera
     plot: Annotated[File, _comparison(PATH, "Draw epsilon against epochs, to a .png, .svg or .pdf file.")]
 
 
-class GdpOptions(Training, Delta, Unit, Tolerance, total=False):
+class GdpOptions(Training, Delta, Unit, Tolerance, Tuned, total=False):
     mu: Annotated[
         Numbers,
         _conversion(Several(Real(limits.MU)), "Convert this at `delta` or `epsilon`. Several compose."),
@@ -80,7 +81,7 @@ class GdpOptions(Training, Delta, Unit, Tolerance, total=False):
     plot: Annotated[File, _risk(PATH, "Draw the trade-off curve, to a .png, .svg or .pdf file.")]
 
 
-class PlanOptions(Training, Accounting, Target, Repeat, total=False):
+class PlanOptions(Training, Accounting, Target, Repeat, Tuned, total=False):
     """One run and its budget, in place of a plan's file."""
 
     max_epsilon: Annotated[Number, Alias("epsilon")]
@@ -88,3 +89,9 @@ class PlanOptions(Training, Accounting, Target, Repeat, total=False):
 
 class InitOptions(PlanOptions, total=False):
     force: Annotated[Flag, Option(SWITCH, "Replace the file if it exists.")]
+
+
+class TrialsOptions(Tuned, total=False):
+    seed: Annotated[
+        Number, Option(Count(limits.TRIALS_SEED), "For tests only.", default="one from the operating system")
+    ]

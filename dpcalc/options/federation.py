@@ -21,7 +21,7 @@ from dpcalc.options.kinds import (
     Word,
 )
 from dpcalc.options.option import Alias, Option
-from dpcalc.options.run import SIGMA_HELP, Accounting, Batch, Gate, Sampling, Target
+from dpcalc.options.run import SIGMA_HELP, Accounting, Batch, Gate, Sampling, Target, Tuned
 from dpcalc.runs import limits
 from dpcalc.runs.describe_federation import OTHER_STRATEGIES, PLAIN_MEANS
 from dpcalc.runs.federation import ClientSampling, Weights
@@ -122,5 +122,5 @@ class FederationKeys(_Clients, Batch, Sampling, total=False):
     ]
 
 
-class FederatedOptions(FederationKeys, Target, Accounting, Gate, total=False):
+class FederatedOptions(FederationKeys, Target, Accounting, Tuned, Gate, total=False):
     plot: Annotated[File, Option(PATH, "Draw epsilon against rounds, to a .png, .svg or .pdf file.")]

@@ -15,6 +15,7 @@ from dpcalc.runs.events import describe_event, kind_of
 from dpcalc.runs.parsing import shown
 from dpcalc.runs.run import Run, compose, require_stage_count
 from dpcalc.runs.stages import Stage, stage_label
+from dpcalc.runs.tuning import describe_tuning
 
 
 class DpEvent(Protocol):
@@ -102,4 +103,4 @@ def _listed(stages: object, values: Values) -> list[object]:
 
 
 def _composed(stages: Sequence[Stage], values: Values) -> Run:
-    return compose(stages, values.get("adjacency"), values.get("group_size"))
+    return compose(stages, values.get("adjacency"), values.get("group_size"), tuning=describe_tuning(values))

@@ -9,11 +9,13 @@ from dpcalc.options.option import Alias, Option
 from dpcalc.runs import limits
 from dpcalc.runs.parsing import either
 from dpcalc.runs.samplers import ADJACENCIES, SAMPLERS
+from dpcalc.runs.tuning import SHAPES
 
 run = partial(Option, heading="The run")
 guarantee = partial(Option, heading="The guarantee")
 accountant = partial(Option, heading="The accountant")
 target = partial(Option, heading="The target (give one)")
+tuning = partial(Option, heading="Tuning")
 
 SIGMA_HELP = "The noise's standard deviation divided by the clip norm."
 
@@ -126,6 +128,18 @@ class Repeat(TypedDict, total=False):
     repeat: Annotated[
         Number,
         Option(Count(limits.REPEAT), "How many times it runs, as in a hyperparameter grid.", default="1"),
+    ]
+
+
+class Tuned(TypedDict, total=False):
+    tuning_trials: Annotated[
+        Number,
+        tuning(
+            Real(limits.TUNING_TRIALS), "Count the best of a random number of trials, so many on average."
+        ),
+    ]
+    tuning_distribution: Annotated[
+        Word, tuning(Choice(SHAPES), f"The law of that number: {either(SHAPES)}.", default="logarithmic")
     ]
 
 

@@ -9,13 +9,14 @@ from dpcalc.errors import InputError
 from dpcalc.options.correlated import CorrelatedTraining
 from dpcalc.options.kinds import SWITCH, TEXT, Flag, NoiseLevel, Number, Real, Word
 from dpcalc.options.option import Alias, Group, Option, Values, main_names, read, require_known
-from dpcalc.options.run import Accounting, Repeat, Training
+from dpcalc.options.run import Accounting, Repeat, Training, Tuned
 from dpcalc.runs import limits
 from dpcalc.runs.dp_ftrl import DpFtrl, describe_dp_ftrl
 from dpcalc.runs.dp_sgd import DpSgd, describe_dp_sgd
 from dpcalc.runs.parsing import choice, either
 from dpcalc.runs.releases import EpsilonDelta, Gaussian, Laplace, Zcdp
 from dpcalc.runs.stages import Stage
+from dpcalc.runs.tuning import describe_tuning
 
 _Stage = TypeVar("_Stage", bound=Stage)
 
@@ -28,7 +29,7 @@ NO_SAMPLING = (
 _needed = partial(Option, required=True)
 
 
-class StageKeys(Repeat, total=False):
+class StageKeys(Repeat, Tuned, total=False):
     """What any stage can have."""
 
     name: Annotated[Word, Option(TEXT, "What reports and messages call the stage.")]
@@ -116,7 +117,8 @@ def describe(describe_own: Callable[[Values], _Stage], values: Values) -> _Stage
     """The stage that `describe_own` makes of its own keys, with those that any stage can have."""
     shared = {name: value for name, value in values.items() if name in StageKeys.__annotations__}
     stage = describe_own({name: value for name, value in values.items() if name not in shared})
-    shared = {name: value for name, value in shared.items() if value and name != "mechanism"}
+    shared["tuning"] = describe_tuning(shared)
+    shared = {name: shared[name] for name in ("name", "repeat", "stand_in", "tuning") if shared.get(name)}
     return replace(stage, **shared) if shared else stage
 
 
@@ -124,6 +126,7 @@ def keys_of(stage: Stage) -> dict[str, object]:
     """The keys that `read_stage` reads back as the same stage."""
     keys = {"name": stage.name, "mechanism": stage.mechanism, **stage.keys()}
     keys |= {"repeat": stage.repeat if stage.repeat > 1 else None, "stand_in": stage.stand_in or None}
+    keys |= stage.tuning.keys() if stage.tuning else {}
     return {key: value for key, value in keys.items() if value is not None}
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, TypedDict
 from dpcalc.options.federation import LEVEL, FederationKeys
 from dpcalc.options.kinds import PATH, SWITCH, TEXT, Choice, Exact, File, Flag, Number, Real, Word
 from dpcalc.options.option import Group, Option
-from dpcalc.options.run import Method, Target, Tolerance, Unit
+from dpcalc.options.run import Method, Target, Tolerance, Tuned, Unit
 from dpcalc.options.stages import MECHANISMS, Mechanism, StageKeys
 from dpcalc.runs import limits
 from dpcalc.runs.describe_federation import describe_federation
@@ -16,7 +16,7 @@ TOP_KEYS = ("version", "budget", "stage", "require", "statement")
 CONDITIONS = ("equals", "at_most", "at_least", "absent")
 
 
-class BudgetKeys(Target, Unit, Method, Tolerance, total=False):
+class BudgetKeys(Target, Unit, Method, Tolerance, Tuned, total=False):
     delta: Annotated[
         Number,
         Option(Real(limits.GATE_DELTA), "A small probability, well below 1/N for N records.", required=True),

@@ -21,6 +21,7 @@ from dpcalc.runs.parsing import number, shown
 from dpcalc.runs.releases import Release
 from dpcalc.runs.run import compose, require_stage_count
 from dpcalc.runs.stages import Level, Stage, stage_label
+from dpcalc.runs.tuning import describe_tuning
 
 MOST_CLIENT_STAGES = 50_000
 """Each client composes all stages anew, so the work is their product."""
@@ -57,7 +58,9 @@ def plan_from(document: object, path: Path | None) -> Plan:
         stages = [table.stage for table in tables]
         with of_budget.traced():
             level = _shared_level(stages, stated.get("level"))
-            run = compose(stages, stated.get("adjacency"), stated.get("group_size"), level)
+            run = compose(
+                stages, stated.get("adjacency"), stated.get("group_size"), level, describe_tuning(stated)
+            )
             with within("[budget]"):
                 budget = read_budget(run, stated, meter_for(run, stated))
         required = read_requirements(top.get("require", []), resolver)

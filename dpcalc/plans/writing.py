@@ -13,7 +13,7 @@ from dpcalc.files import writable_path, write_text
 from dpcalc.options.commands import PlanOptions
 from dpcalc.options.kinds import Kind, Real, Several
 from dpcalc.options.option import Group, given, options_of
-from dpcalc.options.stages import mechanism_of, require_stated
+from dpcalc.options.stages import StageKeys, mechanism_of, require_stated
 from dpcalc.plans import keys
 from dpcalc.plans.locating import PYPROJECT
 from dpcalc.plans.reading import plan_from
@@ -77,7 +77,9 @@ def stage_and_budget(options: Values) -> tuple[dict[str, object], dict[str, obje
     """The two tables of the plan that `PlanOptions` state."""
     typed = given(PlanOptions, options)
     require_stated(typed)
-    budget = {name: typed.pop(name) for name in options_of(keys.BudgetKeys) if name in typed}
+    # Tuning stays with the stage, so that stages that are added later are not part of each trial.
+    shared = (name for name in options_of(keys.BudgetKeys) if name not in options_of(StageKeys))
+    budget = {name: typed.pop(name) for name in shared if name in typed}
     return {"name": "training", "sampling": "poisson"} | typed, budget
 
 

@@ -3,7 +3,7 @@
 from dpcalc import rounding
 from dpcalc.report import assumptions
 from dpcalc.report.model import Facts, Report
-from dpcalc.results.run import DeltaResult, EpsilonResult, Guarantee, SolvedResult
+from dpcalc.results.run import DeltaResult, EpsilonResult, Guarantee, SolvedResult, TrialsResult
 
 
 def epsilon_report(result: EpsilonResult) -> Report:
@@ -39,6 +39,13 @@ def epochs_report(result: SolvedResult) -> Report:
 def batch_size_report(result: SolvedResult) -> Report:
     """The answer of `dpcalc batch-size`."""
     return _solved(result, f"batch size = {result.batch_size} is the largest")
+
+
+def trials_report(result: TrialsResult) -> Report:
+    """The answer of `dpcalc trials`."""
+    return Report(
+        result=result, headline=f"Run {rounding.counted(result.trials, 'trial')}", notes=result.notes
+    )
 
 
 def over_budget(result: EpsilonResult) -> str:

@@ -163,4 +163,8 @@ def _lower(result: StatementResult) -> str:
 
 def _not_covered(result: StatementResult) -> list[str]:
     items = [wording.LARGER_UNITS[result.level], *wording.NOT_COVERED]
-    return items if result.tuning in ("counted", "public-data", "none") else [wording.TUNING_LEAKS, *items]
+    return (
+        items
+        if result.tuning in ("counted", "random-trials", "public-data", "none")
+        else [wording.TUNING_LEAKS, *items]
+    )

@@ -30,6 +30,7 @@ CLIPPING = (
 
 TUNING = {
     "counted": "counted. The plan says that every trial on the private data is among these stages.",
+    "random-trials": "a random number of trials is counted, on the conditions below. No other trial is.",
     "public-data": "it used only public data, the plan says, and so costs nothing.",
     "none": "there was none, the plan says: the settings were fixed before the data was read.",
     "not-counted": "not counted. Trials on the private data were run outside this guarantee.",

@@ -32,6 +32,9 @@ class Guarantee:
     """None where the stages have no one sampler."""
     adjacency: Adjacency
     group_size: int
+    tuning_trials: float | None = None
+    """With the distribution, where the run has one way of tuning."""
+    tuning_distribution: str | None = None
     epsilon_if_shuffled: float | None
     """Under Poisson sampling, what the run could claim if its loader shuffles instead."""
     notes: tuple[str, ...]
@@ -67,3 +70,13 @@ class SolvedResult(Guarantee):
     delta_floor: float | None
     advantage: float | None
     """The certified advantage, where that was the target."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialsResult:
+    """How many trials to run, and the law that it was drawn from."""
+
+    trials: int
+    tuning_trials: float
+    tuning_distribution: str
+    notes: tuple[str, ...]

@@ -114,12 +114,14 @@ class DpSgd(Stage):
         return {f"Sampling: {self.sampler.name}": self.sampler.sentence}
 
     def split(self) -> tuple[Self, int]:
-        if self.sampler.charged_by_epoch:
+        if self.sampler.charged_by_epoch or self.tuning:
             return super().split()
         return replace(self, steps=1, stated_epochs=None, repeat=1), self.total_steps
 
     def times(self, count: int) -> Self:
-        return super().times(count) if self.sampler.charged_by_epoch else replace(self, steps=count)
+        if self.sampler.charged_by_epoch or self.tuning:
+            return super().times(count)
+        return replace(self, steps=count)
 
     def with_sigma(self, sigma: float) -> Self:
         return replace(self, sigma=sigma)

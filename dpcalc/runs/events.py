@@ -18,6 +18,7 @@ from dpcalc.runs.renyi_only import BestOfRuns, LinearRenyi, RandomisedResponse
 from dpcalc.runs.run import shared_adjacencies
 from dpcalc.runs.samplers import ADJACENCIES, Adjacency
 from dpcalc.runs.stages import Stage
+from dpcalc.runs.tuning import Tuning
 
 # dp-accounting's two accountants disagree on what a replacement does to most events' sensitivity.
 _NOT_REPLACE: tuple[Adjacency, ...] = ("add-remove", "zero-out")
@@ -260,7 +261,7 @@ def _repeat_and_select(event: Any, depth: int) -> Stage:
     if any(isinstance(step, EpsilonDelta) and step.delta for step in steps):
         raise InputError("`event` has a part with a delta, for which the analysis does not hold.")
     shared = shared_adjacencies(step.usual_adjacencies for step in steps)
-    return BestOfRuns(stages=tuple(steps), mean=mean, shape=shape, adjacencies=shared)
+    return BestOfRuns(stages=tuple(steps), trials=Tuning(mean=mean, shape=shape), adjacencies=shared)
 
 
 def _unknown(event: Any) -> Stage:

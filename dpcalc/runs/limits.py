@@ -100,6 +100,8 @@ COUNT_SIGMA = Limit(least=0.05, most=1e10, or_zero=True)
 TOLERANCE = Limit(least=1e-8, most=0.5)
 
 REPEAT = Limit(least=1, most=1e9)
+TUNING_TRIALS = Limit(least=1, most=1e6, advice="It is the mean number of trials.")
+TRIALS_SEED = Limit(least=0, most=1e15)
 RELEASE_SIGMA = replace(SIGMA, advice="It is the noise's standard deviation divided by the L2 sensitivity.")
 SCALE = Limit(
     least=1e-3, most=1e9, or_zero=True, advice="It is the noise's scale divided by the L1 sensitivity."

@@ -11,6 +11,7 @@ from dpcalc.errors import InputError, NoAnalysisError
 from dpcalc.runs import limits
 from dpcalc.runs.samplers import Adjacency
 from dpcalc.runs.stages import Stage
+from dpcalc.runs.tuning import Tuning
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,3 +155,23 @@ class Zcdp(Release):
 
     def keys(self) -> dict[str, Any]:
         return self._keys(rho=self.rho)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BestOfTrials(Release):
+    """The best of a random number of runs of `stages`. A run makes it of whatever is tuned."""
+
+    mechanism = "tuned"
+
+    stages: tuple[Stage, ...]
+    trials: Tuning
+
+    @property
+    def least_records(self) -> int:
+        return max(stage.least_records for stage in self.stages)
+
+    def scaled(self, records: int) -> Release:
+        return self  # Its stages are analysed for the run's own unit.
+
+    def keys(self) -> dict[str, Any]:
+        return {}

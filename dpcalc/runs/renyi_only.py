@@ -6,8 +6,7 @@ Like any stage they are plain, valid numbers. They hold nothing of the event tha
 from dataclasses import dataclass
 from typing import Any
 
-from dpcalc.runs.releases import Release
-from dpcalc.runs.stages import Stage
+from dpcalc.runs.releases import BestOfTrials, Release
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,16 +37,5 @@ class RandomisedResponse(RenyiOnly):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BestOfRuns(RenyiOnly):
-    """The best of a random number of runs of `stages`, `mean` on average.
-
-    The number is truncated negative binomial with this `shape`, or Poisson where that is infinite.
-    """
-
-    stages: tuple[Stage, ...]
-    mean: float
-    shape: float
-
-    @property
-    def least_records(self) -> int:
-        return max(stage.least_records for stage in self.stages)
+class BestOfRuns(RenyiOnly, BestOfTrials):
+    """A RepeatAndSelect event, whose trial can hold other such stages."""

@@ -1,6 +1,6 @@
 """A run: stages that read the same data, and whom their joint guarantee protects."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,8 +11,10 @@ from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import Client, Federation
 from dpcalc.runs.parsing import either, shown
+from dpcalc.runs.releases import BestOfTrials
 from dpcalc.runs.samplers import ADJACENCIES, Adjacency, Poisson, Shuffle
 from dpcalc.runs.stages import Level, Stage, stage_label
+from dpcalc.runs.tuning import Tuning
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,18 +26,33 @@ class Run:
     group_size: int = 1
     level: Level = "record"
     """Whether a record is protected, or a whole client."""
+    tuning: Tuning | None = None
+    """If all the stages together are one trial of a random number."""
 
     @cached_property
     def parts(self) -> tuple[Stage, ...]:
         """What accountants compose: histories are opened, and releases scaled to the unit of privacy."""
-        return tuple(part.as_dp_sgd() if isinstance(part, DpFtrl) else part for part in self.stated_parts)
+        parts = tuple(part for stage in self.stages for part in _parts(stage, self._records))
+        return (BestOfTrials(stages=parts, trials=self.tuning),) if self.tuning and parts else parts
 
     @cached_property
     def stated_parts(self) -> tuple[Stage, ...]:
-        """The parts as a result describes them, where correlated noise is still itself."""
+        """The parts as a result describes them: correlated noise is itself, and tuning is one trial."""
+        return tuple(part for stage in self.stages for part in stage.parts(self._records))
+
+    @property
+    def _records(self) -> int:
         # A replacement is a removal and an addition.
-        records = self.group_size * (2 if self.adjacency == "replace" else 1)
-        return tuple(part for stage in self.stages for part in stage.parts(records))
+        return self.group_size * (2 if self.adjacency == "replace" else 1)
+
+    @cached_property
+    def tunings(self) -> list[Tuning]:
+        """Each distinct one: the run's own, and then those of its stages and of their entries."""
+        entries = (
+            part for stage in self.stages if not isinstance(stage, Federation) for part in stage.parts(1)
+        )
+        found = (self.tuning, *(stage.tuning for stage in (*self.stages, *entries)))
+        return [tuning for tuning in dict.fromkeys(found) if tuning]
 
     @cached_property
     def clients(self) -> tuple[Client, ...]:
@@ -59,7 +76,9 @@ class Run:
         if not self.clients:
             return self
         stages = (
-            stage.training(stage.clients[client]) if isinstance(stage, Federation) else stage
+            replace(stage.training(stage.clients[client]), tuning=stage.tuning)
+            if isinstance(stage, Federation)
+            else stage
             for stage in self.stages
         )
         return replace(self, stages=tuple(stage for stage in stages if stage.total_steps))
@@ -82,8 +101,10 @@ class Run:
         """
         if self.level == "client" or {training.sampler for training in self.trainings} != {Poisson()}:
             return None
-        if any(part.adjacencies is not None and not isinstance(part, DpSgd) for part in self.parts):
+        if any(part.adjacencies is not None and not isinstance(part, DpSgd) for part in self.stated_parts):
             return None  # Such an event may have no meaning under the adjacency that shuffling needs.
+        if any(stage.tuning and type(stage.parts(1)[0]) is not type(stage) for stage in self.stages):
+            return None  # A history's entries, taken one by one, would lose the tuning of them all.
         stages = (stage for each in self.stages for stage in each.parts(1))
         return replace(
             self,
@@ -99,11 +120,16 @@ def compose(
     adjacency: Adjacency | None = None,
     group_size: int | None = None,
     level: Level = "record",
+    tuning: Tuning | None = None,
 ) -> Run:
     """The run of `stages`, if they have a proven bound together. None stands for the default."""
     require_stage_count(len(stages))
     run = Run(
-        stages=tuple(stages), adjacency=adjacency or _usual(stages), group_size=group_size or 1, level=level
+        stages=tuple(stages),
+        adjacency=adjacency or _usual(stages),
+        group_size=group_size or 1,
+        level=level,
+        tuning=tuning,
     )
     if run.group_size > 1 and level == "client":
         raise InputError("`level` client already protects all of a client's records. Leave `group_size` out.")
@@ -154,6 +180,18 @@ def shared_adjacencies(choices: Iterable[tuple[Adjacency, ...]]) -> tuple[Adjace
         if allowed != ADJACENCIES:
             shared = tuple(name for name in allowed if name in shared)
     return shared
+
+
+def _parts(stage: Stage, records: int) -> Iterator[Stage]:
+    if stage.tuning:
+        trial = tuple(_parts(replace(stage, tuning=None, repeat=1), records))
+        yield BestOfTrials(stages=trial, trials=stage.tuning, name=stage.name, repeat=stage.repeat)
+        return
+    for part in stage.parts(records):
+        if part.tuning:  # An entry of a history.
+            yield from _parts(part, records)
+        else:
+            yield part.as_dp_sgd() if isinstance(part, DpFtrl) else part
 
 
 def _usual(stages: Sequence[Stage]) -> Adjacency:

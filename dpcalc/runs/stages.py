@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 from dpcalc.errors import InputError
 from dpcalc.runs.parsing import either, shown
 from dpcalc.runs.samplers import ADJACENCIES, Adjacency
+from dpcalc.runs.tuning import Tuning
 
 Level = Literal["record", "client"]
 
@@ -20,6 +21,8 @@ class Stage(ABC):
 
     name: str | None = field(default=None, compare=False)
     repeat: int = 1
+    tuning: Tuning | None = None
+    """If each repeat is the best of a random number of trials. `Run.parts` charges for that."""
     stand_in: bool = False
     """Whether its numbers only bound what ran, so that an attack on it proves nothing."""
     adjacencies: tuple[Adjacency, ...] | None = None

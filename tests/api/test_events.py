@@ -212,7 +212,8 @@ def test_randomised_response_against_its_definition(noise, buckets, count, adjac
             return tail / (order - 1) + mpmath.log(1 - 1 / order)
 
         orders = dp_accounting.rdp.RdpAccountant().orders
-        true = float(min(at_order(mpmath.mpf(order)) for order in orders))
+        pure = count * max(abs(mpmath.log(p / q)) for p, q in pairs)
+        true = float(min(pure, *(at_order(mpmath.mpf(order)) for order in orders)))
     spent = dpcalc.epsilon(Times(Response(noise, buckets), count), adjacency=adjacency)
     assert true <= spent.epsilon <= true * (1 + 1e-6)
 

@@ -40,6 +40,7 @@ STAGES["cyclic"] = {
     "sigma": 6,
     "steps": 20,
 }
+STAGES["tuned"] = TRAININGS["poisson"] | {"tuning_trials": 3}
 UNITS = [{"adjacency": name, "group_size": size} for name, size in itertools.product(ADJACENCIES, [1, 3])]
 
 

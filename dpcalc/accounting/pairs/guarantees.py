@@ -52,10 +52,35 @@ def zcdp(rho: float) -> Pair:
     terms = np.array([lam * (lam + 1) * rho, -lam * knots, -np.log1p(lam), -lam * np.log1p(1 / lam)])
     deltas = np.minimum(np.exp(terms.sum(axis=0) + 16 * UNIT * (np.abs(terms).sum(axis=0) + 1)), 1)
     deltas[0] = deltas[0] if knots[0] == 0 else 1
+    return _chords(knots, deltas)
+
+
+def under(epsilons: Array, deltas: Array) -> Pair:
+    """The best pair for a mechanism that meets each of these guarantees, one of which is at an epsilon of 0.
+
+    The true curve falls, and is convex in exp(epsilon), so it lies under their lower convex hull.
+    """
+    hull: list[tuple[float, float]] = []
+    for epsilon, delta in sorted(zip(epsilons.tolist(), np.minimum(deltas, 1).tolist(), strict=True)):
+        if hull and delta >= hull[-1][1]:
+            continue
+        while len(hull) > 1:
+            (left, at_left), (middle, at_middle) = hull[-2:]
+            if at_middle - delta < (at_left - delta) * math.expm1(middle - epsilon) / math.expm1(
+                left - epsilon
+            ):
+                break
+            hull.pop()
+        hull.append((epsilon, delta))
+    return _chords(*np.array(hull).T)
+
+
+def _chords(knots: Array, deltas: Array) -> Pair:
+    """The symmetric pair whose curve joins these points, and stays level after the last."""
     # A knot's mass is the change of slope there, in units of P.
     widths, drops = knots[1:] - knots[:-1], deltas[:-1] - deltas[1:]
     before = drops / -np.expm1(-widths)
-    after = np.append(before[1:] * np.exp(-widths[1:]), 0)
+    after = np.append(before * np.exp(-widths), 0)[1:]
     mass = np.maximum(before - after, 0) + 16 * UNIT * (np.abs(before) + np.abs(after))
     return _symmetric(knots[1:], mass, float(deltas[-1]))
 

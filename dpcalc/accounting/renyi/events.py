@@ -1,4 +1,4 @@
-"""Renyi DP for a run with a `RenyiOnly` stage, by the theorems and at the orders that dp-accounting uses.
+"""Renyi DP for tuning and `RenyiOnly` stages, by the theorems and at the orders that dp-accounting uses.
 
 That library is not called. It misreads whole numbers, and turns a divergence of NaN into an epsilon of 0.
 """
@@ -11,73 +11,88 @@ from functools import lru_cache
 import numpy as np
 
 from dpcalc.accounting.interval import Interval
-from dpcalc.accounting.renyi import one_step, queries, rdp, selection
+from dpcalc.accounting.renyi import one_step, queries, selection
 from dpcalc.accounting.renyi.curve import ROUND_UP, Curve, curve
 from dpcalc.accounting.renyi.one_step import Array
 from dpcalc.errors import NoAnalysisError
-from dpcalc.runs.renyi_only import BestOfRuns, LinearRenyi, RandomisedResponse, RenyiOnly
+from dpcalc.runs.releases import BestOfTrials
+from dpcalc.runs.renyi_only import LinearRenyi, RandomisedResponse, RenyiOnly
 from dpcalc.runs.run import Run
 from dpcalc.runs.samplers import Adjacency
 
-_LAMS: Array = np.array([*(tenths / 10 for tenths in range(1, 100)), *range(10, 63), 127, 255, 511, 1023])
+LAMS: Array = np.array([*(tenths / 10 for tenths in range(1, 100)), *range(10, 63), 127, 255, 511, 1023])
 """Each order, less 1."""
+
+_Listed = RenyiOnly | BestOfTrials
 
 
 def epsilon(run: Run, delta: float, tolerance: float) -> Interval:
     """An upper bound on epsilon."""
-    return queries.epsilon(_curve(run), delta, rdp.gain)
+    return queries.epsilon(at_listed_orders(run), delta, queries.gain)
 
 
 def delta(run: Run, epsilon: float, tolerance: float) -> Interval:
     """An upper bound on delta."""
-    return queries.delta(_curve(run), epsilon, rdp.gain)
+    return queries.delta(at_listed_orders(run), epsilon, queries.gain)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _WithEvents(Curve):
     events: Array
-    """The foreign stages' log moment at each of `_LAMS`."""
+    """The foreign stages' log moment at each of `LAMS`."""
+    events_loss: float
+    """Their largest loss."""
 
     def largest_loss(self) -> float:
-        return math.inf
+        return (super().largest_loss() + self.events_loss) * (1 + 2.0**-51)
 
     def least(self, figure: Callable[[float, float], float], *, whole: bool = False) -> float:
-        return min(map(figure, _LAMS.tolist(), self.log_moments().tolist()))
+        return min(map(figure, LAMS.tolist(), self.log_moments().tolist()))
 
     def log_moments(self) -> Array:
-        """Of the whole run, at each of `_LAMS`."""
+        """Of the whole run, at each of `LAMS`."""
         if math.isinf(self.rho):
-            return np.full_like(_LAMS, math.inf)
-        others: Array = np.array([self.log_moment(lam) for lam in _LAMS.tolist()])
+            return np.full_like(LAMS, math.inf)
+        others: Array = np.array([self.log_moment(lam) for lam in LAMS.tolist()])
         return self.events + others
 
 
-def _curve(run: Run) -> _WithEvents:
+def at_listed_orders(run: Run) -> _WithEvents:
     try:
-        others = curve(
-            replace(run, stages=tuple(s for s in run.parts if not isinstance(s, RenyiOnly))), "rdp"
-        )
+        others = curve(replace(run, stages=tuple(s for s in run.parts if not isinstance(s, _Listed))), "rdp")
     except NoAnalysisError:
         raise NoAnalysisError(
-            "This run has an event that composes only in RDP, which has no analysis of truncated sampling "
-            "or of a mixture. Account for those apart, and give the result as an epsilon-delta stage."
+            "This run composes only in RDP, which has no analysis of some stages, such as truncated "
+            "sampling or a mixture. Account for those apart, and give the result as an epsilon-delta stage."
         ) from None
-    events = np.zeros_like(_LAMS)
+    events, losses = np.zeros_like(LAMS), []
     for stage in run.parts:
-        if isinstance(stage, RenyiOnly):
-            events += stage.repeat * _log_moments(stage, run.adjacency)
-    return _WithEvents(**vars(others), events=events * ROUND_UP)
+        if isinstance(stage, _Listed):
+            events += stage.repeat * log_moments(stage, run.adjacency, run.group_size)
+            losses.append(stage.repeat * _largest_loss(stage, run.adjacency))
+    return _WithEvents(**vars(others), events=events * ROUND_UP, events_loss=math.fsum(losses))
 
 
 @lru_cache(maxsize=64)  # A search for another stage's noise asks for the same ones at each try.
-def _log_moments(stage: RenyiOnly, adjacency: Adjacency) -> Array:
+def log_moments(stage: _Listed, adjacency: Adjacency, group_size: int) -> Array:
+    """Of one repeat, at each of `LAMS`."""
     if isinstance(stage, LinearRenyi):
-        return _LAMS * (stage.xi + stage.rho * (1 + _LAMS))
+        return LAMS * (stage.xi + stage.rho * (1 + LAMS))
     if isinstance(stage, RandomisedResponse):
         return _randomised_response(stage.noise, stage.buckets, adjacency)
-    assert isinstance(stage, BestOfRuns)
-    one_run = _curve(Run(stages=stage.stages, adjacency=adjacency))
-    return selection.best_of_runs(_LAMS, one_run.log_moments(), stage.mean, stage.shape)
+    assert isinstance(stage, BestOfTrials)
+    one_run = at_listed_orders(Run(stages=stage.stages, adjacency=adjacency, group_size=group_size))
+    if one_run.failure:
+        raise NoAnalysisError("RDP has no analysis of tuning a stage with a delta.", "Use `method` pld.")
+    return selection.best_of_runs(LAMS, one_run.log_moments(), stage.trials.mean, stage.trials.shape)
+
+
+def _largest_loss(stage: _Listed, adjacency: Adjacency) -> float:
+    if not isinstance(stage, RandomisedResponse):
+        return math.inf
+    # Against a uniform draw: of the record's own bucket, and of any other.
+    losses = math.log1p((stage.buckets - 1) * (1 - stage.noise)), -math.log(stage.noise)
+    return (sum(losses) if adjacency == "replace" else max(losses)) * (1 + 2.0**-49)
 
 
 def _randomised_response(noise: float, buckets: int, adjacency: Adjacency) -> Array:
@@ -85,10 +100,10 @@ def _randomised_response(noise: float, buckets: int, adjacency: Adjacency) -> Ar
     if adjacency == "replace":
         # Only the two records' own buckets tell them apart.
         loss = np.logaddexp(0, math.log1p(-noise) - log_other)
-        return one_step.discrete(np.array([log_other, log_other + loss]), np.array([loss, -loss]), _LAMS)
+        return one_step.discrete(np.array([log_other, log_other + loss]), np.array([loss, -loss]), LAMS)
     # A record that is zeroed out gives a uniform draw: the record's own bucket, or any other.
     uniform = np.log([1 / buckets, 1 - 1 / buckets])
     losses = np.array([math.log1p((buckets - 1) * (1 - noise)), math.log(noise)])
     return np.maximum(
-        one_step.discrete(uniform, losses, _LAMS), one_step.discrete(uniform + losses, -losses, _LAMS)
+        one_step.discrete(uniform, losses, LAMS), one_step.discrete(uniform + losses, -losses, LAMS)
     )

@@ -14,6 +14,11 @@ Gain = Callable[[float], float]
 _UNDERFLOW = 1e-300
 
 
+def gain(lam: float) -> float:
+    """What Canonne, Kamath and Steinke's conversion saves over Markov's inequality, in ln(delta)."""
+    return math.log1p(lam) + lam * math.log1p(1 / lam)
+
+
 def epsilon(curve: Curve, delta: float, gain: Gain, *, whole: bool = False) -> Interval:
     """The least epsilon that any order proves at `delta`."""
     if math.isinf(curve.rho) or delta < curve.failure:
@@ -39,4 +44,6 @@ def delta(curve: Curve, epsilon: float, gain: Gain, *, whole: bool = False) -> I
         return log_moment - (lam * min(epsilon, 1e200) + gain(lam)) / ROUND_UP
 
     tail = max(math.exp(min(curve.least(at_order, whole=whole), 0.0)), _UNDERFLOW)
+    # No loss is above the largest, which decides just under that.
+    tail = min(tail, -math.expm1(epsilon - curve.largest_loss()))
     return Interval(upper=min((curve.failure + tail) * ROUND_UP, 1.0))

@@ -1,23 +1,23 @@
 """Renyi DP at the best real order, with the conversion of Canonne, Kamath and Steinke (2020)."""
 
-import math
-
 from dpcalc.accounting.interval import Interval
-from dpcalc.accounting.renyi import queries
-from dpcalc.accounting.renyi.curve import curve
+from dpcalc.accounting.renyi import events, queries
+from dpcalc.accounting.renyi.curve import Curve, curve
+from dpcalc.runs.releases import BestOfTrials
 from dpcalc.runs.run import Run
 
 
 def epsilon(run: Run, delta: float, tolerance: float) -> Interval:
     """An upper bound on epsilon. The order is found to six digits, whatever the `tolerance`."""
-    return queries.epsilon(curve(run, "rdp"), delta, gain)
+    return queries.epsilon(_curve(run), delta, queries.gain)
 
 
 def delta(run: Run, epsilon: float, tolerance: float) -> Interval:
     """An upper bound on delta."""
-    return queries.delta(curve(run, "rdp"), epsilon, gain)
+    return queries.delta(_curve(run), epsilon, queries.gain)
 
 
-def gain(lam: float) -> float:
-    """What this conversion saves over Markov's inequality, in ln(delta)."""
-    return math.log1p(lam) + lam * math.log1p(1 / lam)
+def _curve(run: Run) -> Curve:
+    """Tuning's bound ties the orders together, so it is known only at a list of them."""
+    is_tuned = any(isinstance(part, BestOfTrials) for part in run.parts)
+    return events.at_listed_orders(run) if is_tuned else curve(run, "rdp")

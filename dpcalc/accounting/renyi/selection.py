@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dpcalc.accounting.renyi import rdp
+from dpcalc.accounting.renyi import queries
 from dpcalc.accounting.renyi.curve import ROUND_UP
 from dpcalc.accounting.renyi.one_step import Array
 
@@ -17,28 +17,27 @@ def best_of_runs(lams: Array, one_run: Array, mean: float, shape: float) -> Arra
     """
     if math.isinf(shape):
         # Theorem 6. The chance of no run at all is added, as an outcome that the two sides share.
-        deltas = _deltas(lams, one_run, epsilons=np.log1p(1 / lams))
-        moments = np.logaddexp(one_run + lams * mean * deltas + math.log(mean), -mean)
+        at_lams = deltas(lams, one_run, epsilons=np.log1p(1 / lams))
+        moments = np.logaddexp(one_run + lams * mean * at_lams + math.log(mean), -mean)
     else:
         # Theorem 2, at the best of its second orders.
-        choosing = (1 + shape) * np.min((one_run + _log_inverse_gamma(mean, shape)) / (1 + lams))
+        choosing = (1 + shape) * np.min((one_run + log_inverse_gamma(mean, shape)) / (1 + lams))
         moments = one_run + lams * choosing + math.log(mean)
     # A divergence does not fall as the order rises, so any higher order's bound holds too.
     divergences = np.minimum.accumulate((moments / lams)[::-1])[::-1]
     return np.maximum(lams * divergences * ROUND_UP, one_run)
 
 
-def _deltas(lams: Array, log_moments: Array, epsilons: Array) -> Array:
+def deltas(lams: Array, log_moments: Array, epsilons: Array) -> Array:
     """A bound on delta at each of `epsilons`."""
-    gains = np.array([rdp.gain(lam) for lam in lams.tolist()])
+    gains = np.array([queries.gain(lam) for lam in lams.tolist()])
     log_deltas = np.min(log_moments - (np.outer(epsilons, lams) + gains) / ROUND_UP, axis=1)
     # Bretagnolle and Huber's bound on the total variation, since no divergence here is below KL.
     variation = math.sqrt(-math.expm1(-np.min(log_moments / lams)))
-    deltas: Array = np.minimum(np.exp(np.clip(log_deltas, -700, 0)), variation)
-    return deltas
+    return np.asarray(np.minimum(np.exp(np.clip(log_deltas, -700, 0)), variation))
 
 
-def _log_inverse_gamma(mean: float, shape: float) -> float:
+def log_inverse_gamma(mean: float, shape: float) -> float:
     """At least ln(1/gamma), for the gamma at which the number of runs has this mean (Definition 1)."""
     low, high = 0.0, 50.0
     for _ in range(120):

@@ -50,13 +50,14 @@ def _search(steps: int, separation: int, participations: int, buffers: int) -> t
         norm = _squared_norm(rates, steps, separation, participations)
         return float(np.log(_squared_error(rates, steps) * norm))
 
-    gaps = 2 * buffers - 1
+    gaps, turn = 2 * buffers - 1, min(steps, separation)
     limits = [(math.log(1e-9 / steps), 2.0), *[(1e-3, 25.0)] * gaps]
     # A buffer whose decay meets its zero is wasted, and one search often ends like that.
     starts = (
         np.append(slowest, np.full(gaps, (fastest - slowest) / gaps))
-        for slowest in (math.log(0.1 / steps), math.log(0.3 / min(steps, 3 * separation)))
-        for fastest in (-1, 1.5)
+        for slowest, fastest in np.log(
+            [(0.1 / steps, 0.4), (0.1 / steps, 4), (0.1 / turn, 4), (1.5 / turn, 4)]
+        )
     )
     options = {"ftol": 1e-11, "gtol": 1e-7, "maxiter": 100}
     found = (
