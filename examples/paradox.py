@@ -65,7 +65,11 @@ def centralized(options):
             {"model": model, "mechanism": row.mechanism, "sigma": row.sigma, **measured(row)}
             for row in result.rows
         ]
-        print(f"{model}: the highest SNR is at {result.rows[result.recommended.row].label}")
+        best = result.recommended
+        print(
+            f"{model}: "
+            + (best.reason if best.row is None else f"the highest SNR is at {result.rows[best.row].label}")
+        )
     save(rows, options.out / "paradox.csv")
     draw_levels(rows, options.out / "paradox-levels.png")
 

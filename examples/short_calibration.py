@@ -140,7 +140,9 @@ def report(lines, options):
 
 
 def main(options):
-    size = dpcalc.calibrate(options.data, label=options.label, sigmas=[1], steps=1, device="cpu").train_size
+    size = dpcalc.calibrate(
+        options.data, label=options.label, sigmas=[1], steps=1, lr=0.4, device="cpu"
+    ).train_size
     options.out.mkdir(parents=True, exist_ok=True)
     cases = product(TRIALS, options.epsilons, range(1, options.seeds + 1))
     lines = []

@@ -10,10 +10,11 @@ from dpcalc.api import notes
 from dpcalc.calibration.anonymity import anonymous
 from dpcalc.calibration.people import protecting, with_person_epsilon
 from dpcalc.calibration.planning import Planner
+from dpcalc.calibration.progress import Progress, Tally
 from dpcalc.calibration.real_job import with_real_job
 from dpcalc.calibration.results import Calibration
 from dpcalc.calibration.settings import Settings, describe_sweep
-from dpcalc.calibration.sweep import Progress, run_sweep
+from dpcalc.calibration.sweep import run_sweep
 from dpcalc.errors import InputError, MissingExtraError, keeping
 from dpcalc.options.calibration import CalibrateOptions
 from dpcalc.options.data import DataOptions
@@ -31,13 +32,14 @@ def calibrate(
     *,
     loss: Callable[[Any, Any], Any] | None = None,
     progress: Progress | None = None,
+    step_progress: Progress | None = None,
     **options: Unpack[CalibrateOptions],
 ) -> Calibration:
-    """Train briefly at each level of noise, measure what it costs, and recommend a sigma.
+    """Train briefly at each level of noise, measure what it costs, and recommend a recipe.
 
     `data` is a path, a pair of arrays or tensors, or a torch `Dataset`; by default, scikit-learn's digits.
     `loss(outputs, labels)` replaces the task's own, and returns one value for each example.
-    `progress` is told how many trials are done, and how many there are.
+    `progress` is told how many trials are done, and how many there are; `step_progress`, how many steps.
 
     >>> result = calibrate(sigmas=[1, 4], epochs=1, model="logistic")
     >>> [(row.sigma, row.steps, row.epsilon is None) for row in result.rows]
@@ -66,7 +68,7 @@ def calibrate(
     settings, subject = protecting(settings, subject)
     with engine_for(task, settings) as runner:
         result, sweep, study = run_sweep(
-            Planner(settings=settings), subject, runner, progress or (lambda done, total: None)
+            Planner(settings=settings), subject, runner, Tally(progress, step_progress)
         )
     result = with_person_epsilon(result, settings, subject, sweep)
     result, plan = with_real_job(_with_warnings(result, settings), settings, sweep, subject.examples_per_row)

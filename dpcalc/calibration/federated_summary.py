@@ -10,7 +10,7 @@ from dpcalc.calibration.accounting import epsilon_of
 from dpcalc.calibration.jobs import Candidate, Sweep
 from dpcalc.calibration.own_sigmas import Picks
 from dpcalc.calibration.results import Choice, ClientRow, FederationFacts
-from dpcalc.calibration.rows import row_of
+from dpcalc.calibration.rows import rows_of
 from dpcalc.calibration.settings import Settings
 from dpcalc.calibration.subject import Subject
 from dpcalc.calibration.trials import Records
@@ -40,9 +40,7 @@ def facts(
             if candidate.trial.sigma
             for client in _clients(row, candidate, subject, picks, drawn=settings.out is not None)
         ),
-        centralized=tuple(
-            row_of(candidate, sweep.seeds, records, subject) for candidate in sweep.centralized
-        ),
+        centralized=rows_of(sweep.centralized, sweep.seeds, records, subject)[0],
     )
 
 

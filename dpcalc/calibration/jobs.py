@@ -1,5 +1,6 @@
 """Trials and the jobs that they stand for. Data in one place is a job with one holder."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -106,24 +107,16 @@ class Sweep:
     """What will be tried."""
 
     candidates: tuple[Candidate, ...]
-    """Each baseline comes before those that are measured against it."""
+    """The first is a baseline. A rate of 0 is yet to be found."""
     seeds: range
+    centralized: tuple[Candidate, ...] = ()
     notes: tuple[str, ...] = ()
 
-    @property
-    def centralized(self) -> list[Candidate]:
-        """In a federation, each baseline once more, on all the data in one place for as many epochs."""
-        pooled = []
-        for candidate in self.candidates:
-            if candidate.trial.rounds and candidate.trial.mechanism == "none":
-                total = sum(candidate.tried.sizes)
-                job = replace(candidate.tried, trial=candidate.trial.on(total), sizes=(total,))
-                pooled.append(Candidate(series=f"centralized {candidate.series}", tried=job, planned=job))
-        return pooled
 
-    @property
-    def trials(self) -> list[Trial]:
-        """Each candidate and its baseline, for each seed."""
-        candidates = (*self.centralized, *self.candidates)
-        firsts = dict.fromkeys(trial for each in candidates for trial in (each.trial.baseline(), each.trial))
-        return [replace(trial, seed=seed) for trial in firsts for seed in self.seeds]
+def centralized(candidates: Iterable[Candidate]) -> Iterator[Candidate]:
+    """In a federation, each baseline once more, on all the data in one place for as many epochs."""
+    for candidate in candidates:
+        if candidate.trial.rounds and candidate.trial.mechanism == "none":
+            total = sum(candidate.tried.sizes)
+            job = replace(candidate.tried, trial=candidate.trial.on(total), sizes=(total,))
+            yield Candidate(series=f"centralized {candidate.series}", tried=job, planned=job)

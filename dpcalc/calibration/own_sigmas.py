@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from dpcalc import rounding
-from dpcalc.calibration.jobs import Candidate, Job, Sweep
+from dpcalc.calibration.jobs import Candidate, Job, Sweep, centralized
 from dpcalc.calibration.planning import Planner
 from dpcalc.calibration.results import Row
-from dpcalc.calibration.rows import row_of
+from dpcalc.calibration.rows import rows_of
 from dpcalc.calibration.selection import rules_for
 from dpcalc.calibration.subject import Subject
 from dpcalc.calibration.trials import Records
@@ -25,15 +25,14 @@ class OwnSweeps:
             planner.sweep([_part(each, client) for each in outlines], len(clients)) for client in clients
         ]
         self._first = parts[0]
-        self.sweeps = [replace(part, candidates=tuple(map(_alone, part.candidates))) for part in parts]
-
-    def picked(self, records: Records, subject: Subject) -> tuple[Sweep, Picks]:
-        """The federations to train, which are the baselines and one for each series."""
-        settings = self._settings
-        rows = [
-            [row_of(each, sweep.seeds, records, subject) for each in sweep.candidates]
-            for sweep in self.sweeps
+        self.sweeps = [
+            replace(part, candidates=tuple(map(_alone, part.candidates)), centralized=()) for part in parts
         ]
+
+    def picked(self, sweeps: Sequence[Sweep], records: Records, subject: Subject) -> tuple[Sweep, Picks]:
+        """From the trained `sweeps`, the federations to train: the baselines and one for each series."""
+        settings = self._settings
+        rows = [rows_of(sweep.candidates, sweep.seeds, records, subject)[0] for sweep in sweeps]
         candidates, picks, notes = [], {}, []
         for series, candidate in {each.series: each for each in self._first.candidates}.items():
             if not candidate.trial.sigma:
@@ -56,7 +55,10 @@ class OwnSweeps:
                 )
             picks[series] = chosen
             candidates.append(_together(candidate, tuple(row.sigma for row in chosen)))
-        return replace(self._first, candidates=tuple(candidates), notes=tuple(notes)), picks
+        pooled = tuple(centralized(candidates))
+        return replace(
+            self._first, candidates=tuple(candidates), centralized=pooled, notes=tuple(notes)
+        ), picks
 
 
 def _part(outline: Candidate, client: int) -> Candidate:

@@ -7,8 +7,9 @@ from fractions import Fraction
 from itertools import product
 
 from dpcalc import rounding
-from dpcalc.calibration import solving
-from dpcalc.calibration.jobs import Candidate, Job, Sweep
+from dpcalc.calibration import lengths, solving
+from dpcalc.calibration.jobs import Candidate, Job, Sweep, centralized
+from dpcalc.calibration.rates import USUAL_TRIALS
 from dpcalc.calibration.settings import Settings
 from dpcalc.errors import InputError, UnreachableError
 from dpcalc.options.calibration import ROUNDS
@@ -18,17 +19,46 @@ _OTHER_SIGMAS = (0.05, 0.1, 0.2, 0.4, 0.7, 1.0)
 _AROUND_SOLVED = (0.7, 1.0, 1.4, 2.0)
 _MOST_STEPS_UNTIL_SPENT = 1_000_000
 _MOST_TRIALS = 10_000
+_BATCH_FACTORS = (1, 4, 16)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Planner:
     settings: Settings
 
+    def outlines(self, sizes: tuple[int, ...]) -> list[Candidate]:
+        """One for each batch size that is to be tried, on holders of these `sizes`."""
+        found = lengths.outlines(self.settings, sizes)
+        if not self._searches_batch:
+            return found
+        usual, largest = found[0].trial.batch_size, min(max(sizes), max(found[0].planned.sizes))
+        batches = [
+            usual * factor for factor in _BATCH_FACTORS if factor == 1 or 2 * usual * factor <= largest
+        ]
+        return lengths.outlines(replace(self.settings, batch_size=tuple(batches)), sizes)
+
+    @property
+    def _aims_at_budget(self) -> bool:
+        """Whether to try only what can win: any more noise than the budget needs cannot."""
+        settings = self.settings
+        alone = settings.federation is not None and settings.federation.per_client
+        return settings.rule == "budget" and not (
+            settings.lr or settings.sigmas or settings.until_spent or alone
+        )
+
+    @property
+    def _searches_batch(self) -> bool:
+        """With `steps`, a larger batch is simply more work. At client level, it changes no epsilon."""
+        settings = self.settings
+        whole = settings.federation is not None and settings.federation.level == "client"
+        return self._aims_at_budget and not (settings.batch_size or settings.steps or whole)
+
     def sweep(self, outlines: Sequence[Candidate], copies: int = 1) -> Sweep:
         """Each combination of the settings' lists with the `outlines`. `copies` such sweeps will run."""
         settings = self.settings
         lists = (outlines, settings.lr, settings.clip, settings.mechanism, settings.sigmas or _PRIVATE_SIGMAS)
-        count = copies * settings.seeds * math.prod(len(values) or 1 for values in lists)
+        each_row = settings.seeds if settings.lr else max(USUAL_TRIALS, 2 * settings.seeds)
+        count = copies * each_row * math.prod(len(values) or 1 for values in lists)
         if count > _MOST_TRIALS:
             sources = "The lists, the `clients` and `seeds`" if copies > 1 else "The lists and `seeds`"
             raise InputError(f"{sources} make {count:,} trials; the limit is {_MOST_TRIALS:,}. Shorten one.")
@@ -36,21 +66,22 @@ class Planner:
         notes: list[str] = []
         for outline in outlines:
             private = list(self._private(outline, notes)) if "dp-sgd" in settings.mechanism else []
-            for lr in settings.lr or (self._default_lr,):
-                if noisy := list(self._noisy(outline, private, lr)):
+            for lr in settings.lr or (0,):
+                noisy = list(self._noisy(outline, private, lr))
+                # A rate that is searched for makes up for the batch, so one baseline is enough.
+                if noisy and (settings.lr or not candidates):
                     longest = max(noisy, key=lambda each: each.trial.steps)
-                    candidates += [self._finished(longest.baseline()), *noisy]
+                    candidates.append(self._finished(longest.baseline()))
+                candidates += noisy
         if not candidates:
             raise UnreachableError(
                 f"At every sigma, one {self._unit} spends more than `epsilon`. Raise `sigmas` or the budget."
             )
-        return Sweep(candidates=tuple(candidates), seeds=settings.each_seed, notes=tuple(notes))
-
-    @property
-    def _default_lr(self) -> float:
-        # Momentum multiplies a steady step by 1 / (1 - momentum).
-        return (
-            0.005 if self.settings.optimizer == "adam" else float(f"{0.4 * (1 - self.settings.momentum):.3g}")
+        return Sweep(
+            candidates=tuple(candidates),
+            seeds=settings.each_seed,
+            centralized=tuple(centralized(candidates)),
+            notes=tuple(notes),
         )
 
     @property
@@ -88,7 +119,7 @@ class Planner:
         solved = solving.least_sigma(planned, settings.epsilon)
         if settings.until_spent:
             return [max(float(rounding.up(solved * factor, 3)), 0.05) for factor in _AROUND_SOLVED]
-        return [*(settings.sigmas or _PRIVATE_SIGMAS), solved]
+        return [solved] if self._aims_at_budget else [*(settings.sigmas or _PRIVATE_SIGMAS), solved]
 
     def _noisy(self, outline: Candidate, private: Sequence[Candidate], lr: float) -> Iterator[Candidate]:
         settings = self.settings
@@ -108,7 +139,10 @@ class Planner:
         trial = candidate.trial
         words: list[str] = ["baseline" if trial.mechanism == "none" else trial.mechanism]
         for name, word in (("clip", "clip"), ("lr", "lr"), ("batch_size", "batch")):
-            if len(getattr(self.settings, name)) > 1 and (value := getattr(trial, name)) is not None:
+            varies = len(getattr(self.settings, name)) > 1
+            if name == "batch_size" and not self.settings.lr:
+                varies = (varies or self._searches_batch) and trial.mechanism != "none"
+            if varies and (value := getattr(trial, name)) is not None:
                 words.append(f"{word} {value if isinstance(value, str) else rounding.exact(value)}")
         return replace(candidate.changed(decay_steps=self._decay_steps(candidate)), series=", ".join(words))
 

@@ -103,6 +103,11 @@ class Choice:
     epsilon: float | None = None
     row: int | None = None
     """The position in `Calibration.rows`."""
+    batch_size: int | None = None
+    """With the next three and `sigma`, the row's whole recipe."""
+    steps: int | None = None
+    lr: float | None = None
+    clip: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,6 +175,8 @@ class Calibration:
     """The column that is predicted, where the data is a table."""
     delta: float
     rows: tuple[Row, ...]
+    baseline_row: int = 0
+    """The position in `rows` of the best baseline, against which every row is measured."""
     choices: tuple[Choice, ...]
     """What each rule would pick."""
     stability: tuple[Stability, ...]

@@ -10,6 +10,7 @@ import numpy as np
 from dpcalc import rounding
 from dpcalc.calibration import metrics
 from dpcalc.calibration.jobs import Candidate
+from dpcalc.calibration.rates import merit
 from dpcalc.calibration.results import Curves, FeatureMaps, Metrics, Row, Stability
 from dpcalc.calibration.scores import Metric
 from dpcalc.calibration.subject import Subject
@@ -18,14 +19,22 @@ from dpcalc.calibration.trials import Records, TrialRecord
 _FLAT = 0.1
 
 
-def row_of(candidate: Candidate, seeds: Sequence[int], records: Records, subject: Subject) -> Row:
-    trials = [replace(candidate.trial, seed=seed) for seed in seeds]
-    own = [records[trial] for trial in trials]
-    baselines = [records[trial.baseline()] for trial in trials]
+def rows_of(
+    candidates: Sequence[Candidate], seeds: Sequence[int], records: Records, subject: Subject
+) -> tuple[tuple[Row, ...], int]:
+    """The rows, and the position of the best baseline, against which all of them are measured."""
+    trained = [[records[replace(each.trial, seed=seed)] for seed in seeds] for each in candidates]
+    baselines = [place for place, each in enumerate(candidates) if each.trial.mechanism == "none"]
+    best = max(baselines, key=lambda place: merit(trained[place], subject.scorer), default=0)
+    pairs = zip(candidates, trained, strict=True)
+    return tuple(_row(each, own, trained[best], subject) for each, own in pairs), best
+
+
+def _row(candidate: Candidate, own: list[TrialRecord], baselines: list[TrialRecord], subject: Subject) -> Row:
     scorer = subject.scorer
     measured = [_against(record, baseline, scorer) for record, baseline in zip(own, baselines, strict=True)]
     spread = _over_seeds(measured, _deviation)
-    means = _with_errors(_over_seeds(measured, statistics.fmean), spread, len(seeds), subject)
+    means = _with_errors(_over_seeds(measured, statistics.fmean), spread, len(own), subject)
     if not any(baseline.diverged for baseline in baselines):
         # Ratios of the means, so that the table's columns agree with each other.
         means = _with_ratios(

@@ -22,6 +22,8 @@ class Rules:
     scorer: Metric = METRICS["accuracy"]
     trivial_score: float | None = None
     """That of a model which ignores its inputs."""
+    searched: bool = False
+    """Whether each row is the best of several rates, and so more likely to be lucky."""
 
     def choices(self, rows: Sequence[Row]) -> tuple[Choice, ...]:
         """What each rule picks."""
@@ -57,7 +59,8 @@ class Rules:
                 f"The validation labels are too alike to measure {self.scorer.title}. "
                 "Raise `val_fraction`, or choose another `metric`."
             )
-        if trivial is None or self._lead(baseline) > _STANDARD_ERRORS * (baseline.val_error or 0):
+        margin = _STANDARD_ERRORS + (0.5 if self.searched else 0)
+        if trivial is None or self._lead(baseline) > margin * (baseline.val_error or 0):
             return None
         # A baseline can overfit where noise does not. The best of many levels needs a wider margin.
         if any(
@@ -168,6 +171,7 @@ def rules_for(settings: Settings, subject: Subject) -> Rules:
         max_drop=settings.max_drop,
         scorer=subject.scorer,
         trivial_score=subject.trivial_score,
+        searched=not settings.lr,
     )
 
 
@@ -198,4 +202,8 @@ def _picked(rule: str, reason: str, row: Row, rows: Sequence[Row]) -> Choice:
         mechanism=row.mechanism,
         epsilon=row.epsilon,
         row=next(position for position, other in enumerate(rows) if other is row),
+        batch_size=row.batch_size,
+        steps=row.steps,
+        lr=row.lr,
+        clip=row.clip,
     )

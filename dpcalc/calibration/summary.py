@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from dpcalc import rounding
 from dpcalc.calibration import federated_summary, lengths
@@ -10,11 +11,11 @@ from dpcalc.calibration.accounting import Exposure, epsilon_of
 from dpcalc.calibration.jobs import Sweep
 from dpcalc.calibration.own_sigmas import Picks
 from dpcalc.calibration.results import Calibration, Choice, Row
-from dpcalc.calibration.rows import correlations, row_of, stability
+from dpcalc.calibration.rows import correlations, rows_of, stability
 from dpcalc.calibration.selection import rules_for
 from dpcalc.calibration.settings import Settings
 from dpcalc.calibration.subject import Subject
-from dpcalc.calibration.trials import Records
+from dpcalc.calibration.trials import Records, Trial
 
 
 def summarise(
@@ -22,12 +23,12 @@ def summarise(
 ) -> Calibration:
     """The first of the `sweeps` gives the rows. Any others are the clients' own, which led to `picks`."""
     sweep = sweeps[0]
-    rows = tuple(row_of(candidate, sweep.seeds, records, subject) for candidate in sweep.candidates)
+    rows, baseline_row = rows_of(sweep.candidates, sweep.seeds, records, subject)
     rules = rules_for(settings, subject)
     choices = (rules.among_own_choices(rows, settings.rule),) if picks else rules.choices(rows)
     recommended = next(choice for choice in choices if choice.rule == settings.rule)
     delta, train_size = sweep.candidates[0].planned.delta, sum(subject.holders.values())
-    trials_epsilon = _composed(sweeps, delta)
+    trials_epsilon = _composed(sweeps, records, delta)
     whole_client = settings.federation is not None and settings.federation.level == "client"
     return Calibration(
         recommended=recommended,
@@ -36,6 +37,7 @@ def summarise(
         label=subject.label,
         delta=delta,
         rows=rows,
+        baseline_row=baseline_row,
         choices=choices,
         stability=stability(rows),
         correlation=correlations(rows),
@@ -66,15 +68,16 @@ def summarise(
     )
 
 
-def _composed(sweeps: Sequence[Sweep], delta: float) -> float | None:
-    """The epsilon of all the private trials together, for the worst holder."""
+def _composed(sweeps: Sequence[Sweep], records: Records, delta: float) -> float | None:
+    """The epsilon of all the private trials together, at every rate that was tried, for the worst holder."""
+    jobs = {replace(each.trial, lr=0, seed=0): each.tried for sweep in sweeps for each in sweep.candidates}
     by_holder: dict[int, list[Exposure]] = defaultdict(list)
-    for job in (candidate.tried for sweep in sweeps for candidate in sweep.candidates):
-        if job.trial.mechanism == "dp-sgd":
+    for trial in sorted(records, key=Trial.identity):
+        if trial.mechanism == "dp-sgd":
+            job = jobs[replace(trial, lr=0, seed=0)]
             for holder in job.holders:
                 by_holder[holder].append(job.exposure(holder))
-    seeds = len(sweeps[0].seeds)
-    spent = (epsilon_of(tuple(each), delta, repeat=seeds, rough=True) for each in by_holder.values())
+    spent = (epsilon_of(tuple(each), delta, rough=True) for each in by_holder.values())
     return max(spent, default=None)
 
 
@@ -84,8 +87,8 @@ def _remarks(settings: Settings) -> Iterator[str]:
         yield "Epsilon, q and steps are those of the planned job. The other columns are those of the trials."
     if settings.until_spent:
         yield (
-            "Each level trained until the budget was spent, whatever length was given, and its PoS and PoA "
-            "are against a baseline of its own length. The baseline shown is the longest."
+            "Each level trained until the budget was spent, whatever length was given. "
+            "The baseline is as long as the longest."
         )
     if unproven := [name for name in settings.mechanism if name != "dp-sgd"]:
         yield (

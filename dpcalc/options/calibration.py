@@ -177,7 +177,12 @@ class _TrialOptions(TypedDict, total=False):
         Number, _trials(Real(Limit(least=0, most=1, below=True)), "The momentum of sgd.", default="0")
     ]
     lr: Annotated[
-        Numbers, _trials(_each(_POSITIVE), "Learning rates.", default="0.4 (1 - momentum), or 0.005 for adam")
+        Numbers,
+        _trials(
+            OrAuto(_each(_POSITIVE), auto=()),
+            "Learning rates, or auto to find the best for each level.",
+            default="auto",
+        ),
     ]
     lr_decay: Annotated[
         Number, _trials(_SHARE, "Let the learning rate fall in a straight line to this share of `lr`.")
@@ -274,7 +279,7 @@ class CalibrateOptions(DataOptions, _TrialOptions, FederatedSweepOptions, Delta,
         Number,
         _choice(
             Real(Limit(least=0, most=1e20, above=True)),
-            "The budget. The least sigma that meets it joins the levels.",
+            "The budget. The trials then look for the best recipe that meets it.",
         ),
     ]
     target_epochs: Annotated[

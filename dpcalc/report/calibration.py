@@ -5,15 +5,21 @@ from dataclasses import replace
 from functools import partial
 
 from dpcalc import rounding
-from dpcalc.calibration.results import Calibration, Choice, Row, Stability
+from dpcalc.calibration.results import Calibration, Row, Stability
 from dpcalc.calibration.scores import METRICS
 from dpcalc.report import federated_calibration as federated
 from dpcalc.report.model import MISSING, Block, Column, Listing, Report, Table
 
 
-def calibration_report(result: Calibration) -> Report:
-    blocks: list[Block] = [result.recommended.reason, _rows_table(result), _facts(result)]
-    blocks += [*federated.clients_tables(result, _epsilon(result)), *_command(result)]
+def calibration_report(result: Calibration, *, verbose: bool = False) -> Report:
+    table = _rows_table(result, verbose)
+    blocks: list[Block] = [_guarantee(result), result.recommended.reason, table, _key(result, table)]
+    blocks += [
+        _facts(result, verbose),
+        *federated.clients_tables(result, _epsilon(result)),
+        *_command(result),
+    ]
+    blocks = [block for block in blocks if block]
     return Report(result=result, headline=_headline(result), blocks=blocks, notes=result.notes)
 
 
@@ -25,18 +31,38 @@ def as_one_table(report: Report, result: Calibration) -> Report:
 
 
 def _headline(result: Calibration) -> str:
-    choice = result.recommended
-    if choice.row is None:
-        return f"No sigma is recommended: no level qualifies under the {choice.rule} rule."
-    row = result.rows[choice.row]
-    guarantee = "no privacy guarantee"
+    if (place := result.recommended.row) is None:
+        return "No sigma is recommended."
+    row, federation = result.rows[place], result.federation
+    recipe = [
+        f"sigma {_sigmas(result, row)}" + ("" if row.mechanism == "dp-sgd" else f" on the {row.mechanism}"),
+        f"batch {row.batch_size:,}",
+        federated.length(federation, place) if federation else rounding.counted(row.steps, "step"),
+        f"rate {rounding.exact(row.lr)}",
+    ]
+    if row.clip is not None:
+        recipe.append(f"clip norm {rounding.nearest(row.clip)}")
+    return f"Recommended: {', '.join(recipe)}"
+
+
+def _guarantee(result: Calibration) -> str:
+    """What the recommended recipe gets, and for how much."""
+    if result.recommended.row is None:
+        return ""
+    row, scorer = result.rows[result.recommended.row], METRICS[result.metric]
+    cost = "no privacy guarantee"
     if row.epsilon is not None:
-        guarantee = f"epsilon {_epsilon(result)(row.epsilon)} at delta {rounding.exact(result.delta)}"
+        cost = f"epsilon {_epsilon(result)(row.epsilon)} at delta {rounding.exact(result.delta)}"
         if result.federation and result.federation.level == "record":
-            guarantee += " for the worst client"
+            cost += " for the worst client"
         if row.person_epsilon is not None:
-            guarantee += f"; for a person, epsilon {rounding.up(row.person_epsilon, 4)}"
-    return f"Recommended: sigma {_sigmas(result, row)} ({row.series}), with {guarantee}"
+            cost += f"; for a person, epsilon {rounding.up(row.person_epsilon, 4)}"
+    said = f"It has {cost}."
+    if row.test_score is not None:
+        said += f" Its test {scorer.title} is {scorer.show(row.test_score, row.test_error)}"
+        clean = result.rows[result.baseline_row].test_score
+        said += "." if clean is None else f", against {scorer.show(clean)} without noise."
+    return said
 
 
 def _sigmas(result: Calibration, row: Row) -> str:
@@ -50,7 +76,7 @@ def _epsilon(result: Calibration) -> Callable[[float], str]:
     return lambda epsilon: rounding.up(epsilon, 4, within=result.target_epsilon)
 
 
-def _rows_table(result: Calibration) -> Table:
+def _rows_table(result: Calibration, verbose: bool) -> Table:
     chosen = None if result.recommended.row is None else result.rows[result.recommended.row]
 
     def remark(row: Row) -> str:
@@ -66,22 +92,37 @@ def _rows_table(result: Calibration) -> Table:
         Column(title="mechanism", value="series", numeric=False),
         Column(title="sigma", value=partial(_sigmas, result)),
         Column(title="", value=remark, numeric=False),
-        *varying("q", "q", lambda q: rounding.nearest(q, 4)),
-        *varying("steps", "steps", "{:,}".format),
-        *varying("rounds run", "trial_rounds", rounding.nearest),
         Column(title="epsilon", value="epsilon", show=_epsilon(result)),
         *_person_column(result),
         _score(result, "val"),
         _score(result, "test"),
-        _measured("SNR dB", "snr_db", 2),
-        _measured("PoS", "pos", 3),
-        _measured("PoA", "poa", 2),
-        _score(result, "train"),
-        _measured("test loss", "test_loss", 3),
-        _measured("curve SNR dB", "snr_curve_db", 1),
-        _measured("attack AUC", "attack_auc", 3),
+        Column(title="rate", value="lr", show=rounding.exact),
+        *varying("steps", "steps", "{:,}".format),
+        *varying("rounds run", "trial_rounds", rounding.nearest),
     ]
+    if any(row.snr_db is not None for row in result.rows):
+        columns.append(_measured("SNR dB", "snr_db", 2))
+    columns += [_measured("PoS", "pos", 3), _measured("PoA", "poa", 2)]
+    if verbose:
+        columns += [*varying("q", "q", lambda q: rounding.nearest(q, 4)), _score(result, "train")]
+        if result.metric != "loss":
+            columns.append(_measured("test loss", "test_loss", 3))
+        columns += [_measured("curve SNR dB", "snr_curve_db", 1), _measured("attack AUC", "attack_auc", 3)]
     return Table(columns=columns, rows=result.rows, keys=3)
+
+
+def _key(result: Calibration, table: Table) -> str:
+    scorer = METRICS[result.metric]
+    errors = "the split's size and the seeds" if result.seeds > 1 else "the split's size"
+    said = [f"The score is {scorer.title}, ± its standard error from {errors}."]
+    if any(column.title == "SNR dB" for column in table.columns):
+        said.append("SNR is the signal-to-noise ratio of the predictions.")
+    ratio = "the test score over the baseline's" if scorer.higher_is_better else "the inverse of PoA"
+    said += [
+        f"PoS, the price of stability, is {ratio}.",
+        "PoA, the price of anarchy, is the test loss over the baseline's.",
+    ]
+    return " ".join(said)
 
 
 def _person_column(result: Calibration) -> Iterator[Column]:
@@ -120,10 +161,11 @@ def _measured(title: str, key: str, decimals: int) -> Column:
     return Column(title=title, value=cell)
 
 
-def _facts(result: Calibration) -> dict[str, str]:
+def _facts(result: Calibration, verbose: bool) -> dict[str, str]:
     first = result.rows[0]
-    facts = {f"Rule {choice.rule}": _pick(result, choice) for choice in result.choices}
-    if result.stability:
+    picks = [(choice.rule, choice.row) for choice in result.choices if verbose]
+    facts = {f"Rule {rule}": result.rows[row].label for rule, row in picks if row is not None}
+    if result.stability and verbose:
         facts["Stability"] = " ".join(map(_stability, result.stability))
     same = all((row.q, row.steps) == (first.q, first.steps) for row in result.rows)
     job = f"q {rounding.nearest(first.q, 4)}, {rounding.counted(first.steps, 'step')}, " if same else ""
@@ -135,16 +177,12 @@ def _facts(result: Calibration) -> dict[str, str]:
         f"{result.train_size:,} training, {result.val_size:,} validation and {result.test_size:,} test "
         f"examples{classes}; epsilon protects {result.unit}"
     )
-    seeds = "1 seed" if result.seeds == 1 else f"mean ± standard deviation over {result.seeds} seeds"
+    seeds = "1 seed" if result.seeds == 1 else f"means over {result.seeds} seeds"
     facts["Trials"] = f"{result.model} with {result.parameters:,} weights, on {result.device}; {seeds}"
-    for key, title in (("lr", "learning rate"), ("batch_size", "batch"), ("clip", "clip norm")):
+    for key, title in (("batch_size", "batch"), ("clip", "clip norm")):
         if len(values := {getattr(row, key) for row in result.rows} - {None}) == 1:
             facts["Trials"] += f"; {title} {rounding.nearest(values.pop())}"
     return facts
-
-
-def _pick(result: Calibration, choice: Choice) -> str:
-    return f"nothing. {choice.reason}" if choice.row is None else result.rows[choice.row].label
 
 
 def _stability(found: Stability) -> str:

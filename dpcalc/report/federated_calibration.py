@@ -3,11 +3,18 @@
 from collections.abc import Callable, Iterator
 
 from dpcalc import rounding
-from dpcalc.calibration.results import Calibration, ClientRow
+from dpcalc.calibration.results import Calibration, ClientRow, FederationFacts
 from dpcalc.calibration.scores import METRICS
 from dpcalc.report.model import Block, Column, Heading, Table
 
 _CLIENTS_SHOWN = 20
+
+
+def length(federation: FederationFacts, row: int) -> str:
+    """That of a row's planned job."""
+    rounds = rounding.counted(max(client.rounds for client in federation.rows if client.row == row), "round")
+    in_turn = federation.level == "record" and federation.clients_per_round < federation.clients
+    return f"up to {rounds} a client" if in_turn else rounds
 
 
 def facts(result: Calibration) -> dict[str, str]:

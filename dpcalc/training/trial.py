@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from dpcalc.calibration.metrics import attack_auc
+from dpcalc.calibration.progress import ON_STEP
 from dpcalc.calibration.results import Curves, Metrics
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import DpcalcError, TrainingError
@@ -36,7 +37,10 @@ def run_trial(task: Task, trial: Trial) -> TrialRecord:
         watch = Watch(learner, training, val, max(256, trial.steps * trial.as_run().batch_size // 200))
         checkpoints = {math.ceil(trial.steps * point / _CHECKPOINTS) for point in range(1, _CHECKPOINTS + 1)}
 
+        on_step = ON_STEP.get()
+
         def keep_going(steps: int) -> bool:
+            on_step(trial, steps)
             return steps not in checkpoints or watch.score(steps * (trial.batch_size / len(training)))
 
         taken = train(learner, training.x, training.y, trial, streams, clipper=clipper, keep_going=keep_going)

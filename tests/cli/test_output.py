@@ -11,7 +11,7 @@ import pytest
 from dpcalc.cli.app import main
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX pipes and shells")
-SWEEP = "calibrate --model logistic --limit 200 --sigmas 1 --select max-snr --jobs 1"
+SWEEP = "calibrate --model logistic --limit 200 --sigmas 1 --lr 0.4 --select max-snr --jobs 1"
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from .pages import ROOT, Block, blocks
 
 _COMMAND = re.compile(r"^\$ (?P<source>(?:.*\\\n)*.*\n)(?P<shown>(?:(?!\$ ).*\n)*)", re.MULTILINE)
 _NEEDS_RAY = re.compile(r"engine\W+ray|ray.address")
-_PROGRESS = re.compile(r"^\w+: \d+/\d+\n", re.MULTILINE)
+_PROGRESS = re.compile(r"^\w+: \d+/\d+.*\n", re.MULTILINE)
 """What a pipe gets in place of the bar that a reader would see come and go."""
 _SHOW_EXIT_CODE = "echo $?\n"
 _TRACEBACK = "Traceback (most recent call last):\n  ...\n"

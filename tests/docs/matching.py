@@ -10,8 +10,8 @@ _RULE = re.compile(r" *-{3,}[- ]*")
 _CALIBRATES = re.compile(r"dpcalc calibrate\b")
 _PLANNED = {"sigma", "epsilon", "q", "steps", "rounds", "examples"}
 _FACTS = re.compile(r"^  (?:Job|Federation|Data|Trials)  .*(?:\n {3,}.*)*", re.MULTILINE)
-_COMPOSED = re.compile(r"compose to epsilon \S+")
-_MEASURED = re.compile(r"accuracy|_loss|snr_|_auc|\.po[sa]\b")
+_COMPOSED = re.compile(r"compose\s+to\s+epsilon\s+\S+")
+_MEASURED = re.compile(r"accuracy|_score|_loss|snr_|_auc|\.po[sa]\b")
 
 # Twice the accountant's default tolerance, inside which either bound may move.
 _ACCOUNTING = 1e-3
@@ -20,6 +20,8 @@ _TRAINING = 0.1
 
 def matches(source: str, shown: str, printed: str) -> bool:
     if _CALIBRATES.search(source):
+        if "--lr" not in source:  # The measurements decide how many trials a search takes.
+            shown, printed = (_COMPOSED.sub("", text) for text in (shown, printed))
         return matches("", _deterministic(shown), _deterministic(printed))
     tolerance = _TRAINING if _MEASURED.search(source) else _ACCOUNTING
     old, new = _NUMBER.split(_unaligned(shown)), _NUMBER.split(_unaligned(printed))

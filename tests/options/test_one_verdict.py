@@ -100,8 +100,8 @@ def test_help_shows_each_flag_as_a_keyword(command):
     function = getattr(dpcalc, command.replace("-", "_"))
     flags = {name for main, option in load(command).options.items() for name in (main, *option.aliases)}
     keywords = inspect.signature(function).parameters.keys()
-    assert flags ^ keywords <= {"stages", "plan", "loss", "progress", "schema"}
-    assert all(f"{name}" in function.__doc__ for name in flags - {"schema"})
+    assert flags ^ keywords <= {"stages", "plan", "loss", "progress", "step_progress", "verbose", "schema"}
+    assert all(f"{name}" in function.__doc__ for name in flags - {"schema", "verbose"})
 
 
 def test_a_federated_stage_has_every_option_of_the_command():

@@ -9,6 +9,8 @@ from dpcalc.cli.command import command
 from dpcalc.cli.output import Output
 from dpcalc.options.calibration import CalibrateOptions
 from dpcalc.options.data import SOURCE, data
+from dpcalc.options.kinds import SWITCH, Flag
+from dpcalc.options.option import Option
 from dpcalc.report.model import Report
 
 
@@ -25,7 +27,7 @@ class _Data(TypedDict):
 
 
 class _Flags(_Data, CalibrateOptions):
-    pass
+    verbose: Annotated[Flag, Option(SWITCH, "Show every column, and what each rule picks.", heading="Output")]
 
 
 @command(
@@ -38,18 +40,18 @@ class _Flags(_Data, CalibrateOptions):
     ],
     rank=90,
 )
-def run(output: Output, **options: Any) -> None:
-    """Short trainings over noise levels: what each costs in accuracy, and a recommended sigma."""
-    from dpcalc.cli.progress import progress_bar
+def run(output: Output, verbose: bool = False, **options: Any) -> None:
+    """Short trainings over noise levels: what each costs in accuracy, and a recipe."""
+    from dpcalc.cli.progress import sweep_progress
     from dpcalc.report.calibration import as_one_table, calibration_report
 
     def calibrate() -> dpcalc.Calibration:
         # Whatever a user's model prints must stay out of the result.
-        with progress_bar("Trials") as progress, redirect_stdout(sys.stderr):
-            return dpcalc.calibrate(progress=progress, **options)
+        with sweep_progress() as (trials, steps), redirect_stdout(sys.stderr):
+            return dpcalc.calibrate(progress=trials, step_progress=steps, **options)
 
     def report_of(result: dpcalc.Calibration) -> Report:
-        report = calibration_report(result)
+        report = calibration_report(result, verbose=verbose)
         return as_one_table(report, result) if output.format == "csv" else report
 
     result = output.answer(calibrate, report_of)

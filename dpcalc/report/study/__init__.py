@@ -18,20 +18,20 @@ from dpcalc.report.study.trade_offs import noise_section, privacy_section
 from dpcalc.report.writers import html
 
 SECTIONS: tuple[Callable[[Calibration], html.Section | None], ...] = (
-    noise_section,
     privacy_section,
+    noise_section,
     curves_section,
     correlation_section,
     clients_section,
     confusion_section,
     feature_maps_section,
 )
-_HIGHLIGHTED = ("sigma", "epsilon", "SNR dB", "PoS", "PoA")
+_HIGHLIGHTED = ("sigma", "epsilon", "rate", "SNR dB", "PoS", "PoA")
 
 
 def page(result: Calibration) -> str:
     """One self-contained HTML page."""
-    report, row = calibration_report(result), recommended_row(result)
+    report, row = calibration_report(result, verbose=True), recommended_row(result)
     return html.write(
         report,
         title="Federated noise calibration" if result.federation else "Noise calibration",

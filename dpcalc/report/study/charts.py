@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,10 +14,9 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from dpcalc import figures
-from dpcalc.calibration.results import Calibration, Row
+from dpcalc.calibration.results import Calibration
 from dpcalc.calibration.scores import METRICS
 from dpcalc.figures import Chart, Line
-from dpcalc.report.study.panels import baseline_of
 
 GREY = "#566273"
 INK = "#1b2430"
@@ -71,14 +70,6 @@ def distinct_colours(count: int) -> list[str]:
 
 def ordered_colours(count: int) -> list[str]:
     return [to_hex(colour) for colour in mpl.colormaps["viridis"](np.linspace(0.08, 0.88, count))]
-
-
-def baseline_colours(result: Calibration, levels: Iterable[tuple[Row, str]]) -> dict[str, str]:
-    """By label. A lone baseline is grey, and each of several has the colour of its first level."""
-    colours: dict[str, str] = {}
-    for row, colour in levels:
-        colours.setdefault(baseline_of(result, row).label, colour)
-    return colours if len(colours) > 1 else dict.fromkeys(colours, GREY)
 
 
 def score_axis(result: Calibration) -> tuple[str, float]:

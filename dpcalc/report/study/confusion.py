@@ -40,7 +40,7 @@ def confusion_section(result: Calibration) -> Section | None:
     body = fill(
         "confusion.html",
         seeds=result.seeds,
-        featured=of([baseline_of(result, chosen), chosen]),
+        featured=of([baseline_of(result), chosen]),
         panels=[(panel, of(panel.noisy)) for panel in panels(result)],
     )
     return Section(title="Confusion matrices", body=body)

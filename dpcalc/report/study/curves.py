@@ -9,17 +9,17 @@ from dpcalc.figures import Chart
 from dpcalc.report.model import MISSING
 from dpcalc.report.study.charts import (
     ACCENT,
+    GREY,
     INK,
     Figures,
     Trace,
-    baseline_colours,
     distinct_colours,
     is_wide,
     ordered_colours,
     score_axis,
     side_by_side,
 )
-from dpcalc.report.study.panels import Panel, panels, recommended_row, several
+from dpcalc.report.study.panels import Panel, baseline_of, panels, recommended_row, several
 from dpcalc.report.study.shading import HeatTable, heat_table
 from dpcalc.report.writers.html import Section, fill
 
@@ -55,16 +55,10 @@ def _curves(result: Calibration, panel: Panel) -> Figures:
     chosen = recommended_row(result)
     colours = (ordered_colours if panel.one_series else distinct_colours)(len(panel.noisy))
     levels = list(zip(panel.noisy, colours, strict=True))
-    references = baseline_colours(result, levels)
-    rows = [(row, references[row.label]) for row in panel.baselines] + levels
+    rows = [(baseline_of(result), GREY), *levels]
     federation, (score, score_scale) = result.federation, score_axis(result)
     per_round = federation.local_epochs if federation else 1
-    recipes = {(row.lr, row.batch_size) for row in panel.baselines}
-    pooled = [
-        row
-        for row in (federation.centralized if federation else ())
-        if (row.lr, row.batch_size) in recipes and not row.diverged
-    ]
+    pooled = [row for row in (federation.centralized if federation else ()) if not row.diverged]
 
     def trace(row: Row, key: str, colour: str) -> Trace:
         remark = " (diverged)" if row.diverged else " (recommended)" if row is chosen else ""
@@ -107,7 +101,7 @@ def _curves(result: Calibration, panel: Panel) -> Figures:
 
 
 def _correlation(result: Calibration, panel: Panel) -> HeatTable:
-    rows = (*panel.baselines, *panel.noisy)
+    rows = (baseline_of(result), *panel.noisy)
     places = {row.label: place for place, row in enumerate(result.rows)}
     values = np.array(
         [[result.correlation[places[down.label]][places[across.label]] for across in rows] for down in rows],

@@ -11,10 +11,9 @@ _MOST_SHARED_LEVELS = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Panel:
-    """Levels that are compared with one another, and their baselines."""
+    """Levels that are compared with one another, and the baseline."""
 
     title: str
-    baselines: tuple[Row, ...]
     noisy: tuple[Row, ...]
     open: bool
     """Whether the page shows it unfolded, which it does if it has the featured level."""
@@ -26,7 +25,7 @@ class Panel:
     def name(self, row: Row) -> str:
         """What tells the row from the panel's others."""
         if not row.sigma:
-            return row.label if len(self.baselines) > 1 else "baseline"
+            return "baseline"
         return row.label.removeprefix(f"{row.series}, ") if self.one_series else row.label
 
 
@@ -42,10 +41,9 @@ def featured_row(result: Calibration) -> Row:
     return next(iter(picks or [row for row in result.rows if row.sigma] or result.rows))
 
 
-def baseline_of(result: Calibration, row: Row) -> Row:
-    """The noise-free row that `row` is measured against."""
-    alike = (other for other in result.rows if (other.lr, other.batch_size) == (row.lr, row.batch_size))
-    return next((other for other in alike if not other.sigma), result.rows[0])
+def baseline_of(result: Calibration) -> Row:
+    """The noise-free row that all are measured against."""
+    return result.rows[result.baseline_row]
 
 
 def by_series(result: Calibration) -> dict[str, list[Row]]:
@@ -68,7 +66,6 @@ def panels(result: Calibration) -> list[Panel]:
     return [
         Panel(
             title=several(row.series for row in rows),
-            baselines=tuple({(found := baseline_of(result, row)).label: found for row in rows}.values()),
             noisy=tuple(rows),
             open=any(row is featured for row in rows),
         )

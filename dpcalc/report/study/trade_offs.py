@@ -6,15 +6,15 @@ from dpcalc import rounding
 from dpcalc.calibration.results import Calibration, Row
 from dpcalc.figures import Chart
 from dpcalc.report.study.charts import (
+    GREY,
     INK,
     Trace,
-    baseline_colours,
     distinct_colours,
     is_wide,
     score_axis,
     side_by_side,
 )
-from dpcalc.report.study.panels import by_series, recommended_row, several
+from dpcalc.report.study.panels import baseline_of, by_series, recommended_row, several
 from dpcalc.report.writers.html import Section, fill
 
 
@@ -73,15 +73,11 @@ def _chart(result: Calibration, across: str, metric: str, title: str, scale: flo
     traces = [line for line in traces if any(y is not None for y in line.y)]
     xs = [x for line in traces for x in line.x]
     if traces:
-        references = baseline_colours(result, ((rows[0], colours[name]) for name, rows in series.items()))
         ends = (min(xs), max(xs)) if is_wide(xs) else (0, 1.02 * max(xs))
-        traces += [
-            Trace(
-                label=row.label, x=ends, y=[value(row)] * 2, style="reference", colour=references[row.label]
+        if not (clean := baseline_of(result)).diverged:
+            traces.append(
+                Trace(label=clean.label, x=ends, y=[value(clean)] * 2, style="reference", colour=GREY)
             )
-            for row in result.rows
-            if row.label in references and not row.diverged
-        ]
         if (chosen := recommended_row(result)) and (ring := trace("recommended", [chosen], INK)).x:
             traces.append(replace(ring, style="points", spread=()))
     log_y = metric == "poa" and is_wide([y for line in traces for y in line.y])

@@ -9,6 +9,7 @@ from fractions import Fraction
 from flwr.app import ArrayRecord
 from flwr.serverapp import Grid
 
+from dpcalc.calibration.progress import ON_STEP
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.training.federated.strategy import ClippedFedAvg, StrictFedAvg
 from dpcalc.training.federated.weights import Weights, record_of, vector_of
@@ -37,6 +38,7 @@ def run_rounds(task: Task, trial: Trial, grid: Grid) -> TrialRecord:
         def score(number: int, arrays: ArrayRecord) -> None:
             nonlocal finite
             if number:
+                ON_STEP.get()(trial, trial.steps * number // rounds.count)
                 weights.load(vector_of(arrays))
                 finite = watch.score(float(number * Fraction(rounds.local_epochs)))
                 if not finite or (goal and watch.reached(goal)):

@@ -31,7 +31,7 @@ def blobs(count=300, seed=0, shape=(6,)):
 
 
 def quick(data=None, **options):
-    defaults = {"sigmas": [1, 4], "epochs": 2, "batch_size": 20, "device": "cpu"}
+    defaults = {"sigmas": [1, 4], "epochs": 2, "batch_size": 20, "device": "cpu", "lr": 0.4}
     return dpcalc.calibrate(data or blobs(), **defaults | options)
 
 
@@ -58,8 +58,8 @@ def steps_taken(monkeypatch):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_without_arguments_accuracy_trades_against_epsilon(device):
-    result = dpcalc.calibrate(device=device, jobs=1)
+def test_on_the_digits_accuracy_trades_against_epsilon(device):
+    result = dpcalc.calibrate(device=device, jobs=1, lr=0.4)
     baseline, *levels = result.rows
     assert (baseline.sigma, baseline.epsilon, baseline.pos, baseline.poa) == (0, None, 1, 1)
     assert baseline.test_accuracy > 0.93
@@ -152,8 +152,11 @@ def test_lists_make_a_grid_with_a_baseline_for_each_recipe():
     result = quick(sigmas=1, clip="0.5,auto", lr=[0.1, 0.2], batch_size=[10, 30], epochs=1)
     assert [row.sigma for row in result.rows] == [0, 1, 1] * 4
     assert len({row.label for row in result.rows}) == 12
+    best = result.rows[result.baseline_row]
+    assert (best.sigma, best.val_score) == (0, max(row.val_score for row in result.rows[::3]))
     for baseline, fixed, auto in zip(*(result.rows[start::3] for start in range(3)), strict=True):
-        assert fixed.poa == fixed.test_loss / baseline.test_loss
+        assert fixed.poa == fixed.test_loss / best.test_loss
+        assert fixed.pos == fixed.test_score / best.test_score
         assert (baseline.clip, fixed.clip, auto.epsilon) == (None, 0.5, fixed.epsilon)
         assert auto.clip > 1
 

@@ -14,7 +14,15 @@ from dpcalc.options.calibration import Mechanism
 from dpcalc.report.calibration import calibration_report
 from dpcalc.report.writers import render
 
-SMALL = {"federated": True, "model": "logistic", "limit": 400, "sigmas": [2], "rounds": 3, "jobs": 1}
+SMALL = {
+    "federated": True,
+    "model": "logistic",
+    "limit": 400,
+    "sigmas": [2],
+    "rounds": 3,
+    "jobs": 1,
+    "lr": 0.4,
+}
 
 
 def sensors():
@@ -97,7 +105,7 @@ def test_a_batch_norm_is_averaged_under_a_mechanism_that_allows_it():
 
 @pytest.mark.parametrize("options", [{}, {"level": "client", "clip": "auto"}, {"per_client": True}])
 def test_runaway_weights_are_a_diverged_row(tmp_path, options):
-    result = dpcalc.calibrate(**SMALL | options | {"model": "mlp"}, lr=1e30, out=tmp_path)
+    result = dpcalc.calibrate(**SMALL | options | {"model": "mlp", "lr": 1e30}, out=tmp_path)
     assert all(row.diverged for row in result.rows)
     assert result.recommended.sigma is None
 
@@ -186,5 +194,5 @@ def test_bad_input_names_its_cause(options, message):
 def test_a_column_that_gives_each_row_a_client_gets_a_warning(sites, warned):
     rows = np.arange(60)
     data = (np.sin(rows)[:, None], rows % 2, rows % sites)
-    result = dpcalc.calibrate(data, federated=True, partition="column", rounds=1, sigmas=[4], jobs=1)
+    result = dpcalc.calibrate(data, federated=True, partition="column", rounds=1, sigmas=[4], jobs=1, lr=0.4)
     assert any("have one training example" in note for note in result.notes) == warned

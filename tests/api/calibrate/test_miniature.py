@@ -29,7 +29,9 @@ def planned_trial(size=10_000, **options):
 
 
 def quick(**options):
-    return dpcalc.calibrate(**{"model": "logistic", "batch_size": 80, "device": "cpu", "jobs": 1} | options)
+    return dpcalc.calibrate(
+        **{"model": "logistic", "batch_size": 80, "device": "cpu", "jobs": 1, "lr": 0.4} | options
+    )
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from PIL import Image
 import dpcalc
 from dpcalc.cli.app import main
 
-QUICK = {"model": "logistic", "sigmas": [2], "select": "max-snr", "jobs": 1, "batch_size": 8}
+QUICK = {"model": "logistic", "sigmas": [2], "select": "max-snr", "jobs": 1, "batch_size": 8, "lr": 0.4}
 
 
 def everything_in(folder):

@@ -10,7 +10,7 @@ from dpcalc import rounding
 from dpcalc.cli.app import main
 from dpcalc.errors import InputError
 
-QUICK = {"model": "logistic", "limit": 400, "sigmas": [2], "select": "max-snr", "jobs": 1}
+QUICK = {"model": "logistic", "limit": 400, "sigmas": [2], "select": "max-snr", "jobs": 1, "lr": 0.4}
 FEDERATED = {"federated": True, "rounds": 3, "partition": "dirichlet:0.3"}
 
 
@@ -21,7 +21,7 @@ FEDERATED = {"federated": True, "rounds": 3, "partition": "dirichlet:0.3"}
         {"epochs": 1, "pca": 8, "epsilon": 2, "select": None, "target_epochs": 30, "target_size": 200_000},
         {"epochs": 1, "epsilon": 2, "until_spent": True},
         FEDERATED,
-        FEDERATED | {"pca": 8, "epsilon": 3, "select": None, "local_epochs": "1/3", "target_rounds": 50},
+        FEDERATED | {"pca": 8, "epsilon": 3, "select": None, "local_epochs": "7/3", "target_rounds": 50},
         FEDERATED | {"clients": 7, "fraction": 0.3, "rounds": 5, "batch_size": 50, "target_size": 1000},
         FEDERATED | {"per_client": True, "epsilon": 3, "select": None, "sigmas": [0.5]},
         FEDERATED | {"epsilon": 3, "until_spent": True},
@@ -52,7 +52,7 @@ def test_a_file_is_refused_before_any_work_and_replaced_by_force(tmp_path):
 
 
 def test_it_says_when_there_is_nothing_to_write(tmp_path):
-    result = dpcalc.calibrate(**QUICK, epochs=1, lr=1e30, write_plan=tmp_path / "privacy.toml")
+    result = dpcalc.calibrate(**QUICK | {"lr": 1e30}, epochs=1, write_plan=tmp_path / "privacy.toml")
     assert (result.plan_file, list(tmp_path.iterdir())) == (None, [])
     assert result.notes[-1].startswith("Warning: nothing was written to")
 
@@ -66,7 +66,9 @@ def test_a_pick_over_the_budget_does_not_loosen_the_gate(tmp_path):
 
 def overlapping(**options):
     rows = np.arange(6000)
-    table = pd.DataFrame({"speed": np.sin(rows), "car": rows // 1000 % 2, "label": rows // 3000})
+    table = pd.DataFrame(
+        {"speed": np.sin(rows) + 4 * (rows // 3000), "car": rows // 1000 % 2, "label": rows // 3000}
+    )
     return dpcalc.calibrate(table, **QUICK | options, window=100, stride=30, epochs=1, batch_size=16)
 
 

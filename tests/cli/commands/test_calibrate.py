@@ -12,6 +12,7 @@ import pytest
 from dpcalc.cli.app import main
 
 QUICK = ["calibrate", "--sigmas", "1,4", "--epochs", "2", "--model", "logistic", "--device", "cpu"]
+QUICK += ["--lr", "0.4"]
 KEYS = "mechanism sigma q steps epsilon train_accuracy val_accuracy test_accuracy test_loss "
 KEYS += "snr_db snr_curve_db pos poa attack_auc"
 
@@ -58,7 +59,7 @@ def test_with_a_pca_the_printed_plan_has_both_stages(output):
 
 
 def test_the_table_says_when_nothing_qualifies(output):
-    table = output(*QUICK, "--lr", "1e30")
+    table = output(*QUICK[:-1], "1e30")
     assert table.startswith("No sigma is recommended")
     assert table.count(" diverged ") >= 3
 

@@ -114,11 +114,13 @@ def hostile():
 def test_the_page_has_the_table_and_every_section(hostile):
     result, text = hostile
     shown = Parsed(text).texts
-    table = next(block for block in calibration_report(result).blocks if isinstance(block, Table))
+    table = next(
+        block for block in calibration_report(result, verbose=True).blocks if isinstance(block, Table)
+    )
     assert " ".join(cell for row in table.cells() for cell in row if cell) in " ".join(shown)
     assert re.findall("<h2>(.*)</h2>", text) == [
-        "SNR, PoS and PoA against sigma",
         "Score against epsilon",
+        "SNR, PoS and PoA against sigma",
         "Training and validation curves",
         "Correlation across levels",
         "Confusion matrices",
@@ -189,14 +191,14 @@ def test_each_series_is_correlated_with_its_baseline():
     assert first_of_second_table == ["1.00", "0.94", "0.93", "0.92", "0.91", "0.90"]
 
 
-def test_short_series_share_a_panel_with_their_own_baselines():
+def test_short_series_share_a_panel():
     rows = [
         level(f"{name}, lr {lr}", sigma, 3, lr)
         for name, sigma in (("baseline", 0), ("dp-sgd", 1))
         for lr in (1, 2)
     ]
     (panel,) = panels(replace(study(), rows=tuple(rows)))
-    assert [panel.name(row) for row in (*panel.baselines, *panel.noisy)] == [row.label for row in rows]
+    assert [panel.name(row) for row in panel.noisy] == [row.label for row in rows[2:]]
 
 
 def test_true_classes_run_down_a_confusion_matrix():

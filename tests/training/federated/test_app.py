@@ -16,7 +16,15 @@ from dpcalc.training import loop, noise, pca
 from dpcalc.training.federated import client, local_engine, strategy
 from dpcalc.training.federated.weights import Weights, vector_of
 
-SMALL = {"federated": True, "model": "logistic", "limit": 400, "sigmas": [2], "rounds": 3, "jobs": 1}
+SMALL = {
+    "federated": True,
+    "model": "logistic",
+    "limit": 400,
+    "sigmas": [2],
+    "rounds": 3,
+    "jobs": 1,
+    "lr": 0.4,
+}
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from dpcalc.cli.app import main
 pytest.importorskip("dpcalc.training.federated")
 from dpcalc.training.federated import guards
 
-SWEEP = ["calibrate", "--json", "--sigmas", "1,3", "--limit", "400"]
+SWEEP = ["calibrate", "--lr", "0.4", "--json", "--sigmas", "1,3", "--limit", "400"]
 FEDERATED = [*SWEEP, "--federated", "--rounds", "3"]
 # In a Ray worker it notes the node, and kills that worker at each call for which `dies` holds.
 MODEL = """
