@@ -7,6 +7,8 @@ from pathlib import Path
 from dpcalc.budget.targets import Target
 from dpcalc.plans.references import Reference
 from dpcalc.plans.requirements import Requirement
+from dpcalc.runs.history import History
+from dpcalc.runs.releases import Release
 from dpcalc.runs.run import Run
 from dpcalc.runs.stages import Stage
 
@@ -33,6 +35,11 @@ class StageTable:
     """The config keys behind each of its keys."""
     sources: Mapping[str, str]
     """The same in words, and the file of a saved state."""
+
+    @property
+    def is_training(self) -> bool:
+        """Whether it plans a training, and is no release or saved history."""
+        return not isinstance(self.stage, Release | History)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ import yaml
 
 import dpcalc
 from dpcalc.plans.reading import read_plan
+from dpcalc.runs.samplers import SAMPLERS
 
 
 def at(key, file="job.yaml"):
@@ -76,6 +77,22 @@ ANYWHERE = [
     "world_size: 8",
     "nproc_per_node: 8",
     "per_sample_max_grad_norm: .inf",
+    *(
+        f"{name}: 8192"
+        for name in ("batch_size", "logical_batch_size", "total_batch_size", "train_bs", "lot_size")
+    ),
+    "batch_size: [600, 1200]",
+    *(f"{name}: 2000" for name in ("max_train_samples", "dataset_size", "n_train", "num_training_examples")),
+    "sampling_probability: 0.2",
+    "add_noise: false",
+    "disable_noise: true",
+    "sigma: 0.1",
+    "sampling_method: shuffle",
+    "sampler_type: shuffle",
+    "use_dp_optimizer: false",
+    "DPEnabled: false",
+    "max_global_steps: 99999",
+    "steps_per_epoch: 5000",
 ]
 IN_PRIVACY = [
     "enabled: false",
@@ -87,6 +104,10 @@ IN_PRIVACY = [
     "max_grad_norm: inf",
     "clip_norm: null",
     "noise_decay: 0.9",
+    "sample_rate: 0.2",
+    "q: 0.011",
+    "final_noise_multiplier: 0.1",
+    "sigma_min: 0.1",
     "noise_scheduler: exponential",
 ]
 NESTED = [
@@ -94,6 +115,9 @@ NESTED = [
     ("accumulate_grad_batches: {0: 1, 4: 8}", "accumulate_grad_batches.4"),
     ("gradient_accumulation: {steps: 8}", "gradient_accumulation.steps"),
     ("trainer: {max_steps: 5000}", "trainer.max_steps"),
+    ("sampler: {type: shuffle}", "sampler.type"),
+    ("overrides: {sigma: 0.1}", "overrides.sigma"),
+    ("overrides: {noise: 0.1}", "overrides.noise"),
     ("opacus: {enabled: false}", "opacus.enabled"),
     ("dp: {clipping: {enabled: false}}", "dp.clipping.enabled"),
     ("dp: {noise_scheduler: {gamma: 0.9}}", "dp.noise_scheduler.gamma"),
@@ -150,6 +174,18 @@ noise_scheduler: {type: cosine}
 callbacks: [{name: early, enabled: false}]
 hydra: {sweep: {dir: out}}
 gpu: 3
+eval_batch_size: 4096
+test_batch_size: 10000
+micro_batch_size: 64
+dataset_size: 60000
+train_size: 0.8
+max_eval_samples: 100
+num_samples: 16
+steps_per_epoch: 100
+audio: {sample_rate: 16000}
+model: {sigma: 0.1, sample_size: 64}
+use_dp_ghost_clipping: false
+sampler: {type: poisson}
 """
 
 
@@ -195,6 +231,29 @@ def test_the_batch_must_multiply_in_accumulation_and_devices():
 def test_a_plan_that_says_shuffle_needs_no_poisson():
     write("poisson_sampling: false")
     assert alarmed(plan(sampling="shuffle")) == []
+
+
+@pytest.mark.parametrize("sampling", sorted(SAMPLERS.keys() - {"shuffle"}))
+def test_every_sampler_but_shuffling_is_a_claim(sampling):
+    tables = plan(sampling=sampling, max_batch_size=900 if SAMPLERS[sampling].capped else None)
+    write("sampler: shuffle\nbatch_size: 8192")
+    assert alarmed(tables) == ["sampler", "batch_size"]
+    write(f"sampler: {sampling}")
+    assert alarmed(tables) == []
+
+
+def test_a_clients_sampler_is_watched_too():
+    write("train_sampler: torch.utils.data.RandomSampler")
+    federation = {"mechanism": "federated", "client_sizes": [9000, 8000], "rounds": 2, "local_epochs": 10}
+    assert alarmed(plan(**federation, dataset_size=None, epochs=None)) == ["train_sampler"]
+
+
+def test_correlated_noise_counts_on_its_order_of_batches():
+    write("sampler: shuffle\ndp: {pca: 7}")
+    ftrl = {"mechanism": "dp-ftrl", "coefficients": [1, 0.5], "epochs": None, "steps": 1000}
+    in_order = {"sampling": None, "batch_size": None, "min_separation": 100}
+    for tables in (plan(**ftrl, sampling="cyclic"), plan(**ftrl, **in_order)):
+        assert alarmed(tables) == ["sampler"]
 
 
 def test_each_stage_answers_for_its_own_section():

@@ -17,7 +17,7 @@ from dpcalc.plans.references import Keys, Reference, Resolver
 from dpcalc.plans.requirements import described
 from dpcalc.plans.values import Unclear, as_toml, is_harmless, quoted, same
 
-_SWEEPS = words("sweep sweeps grid search matrix parameters")
+_SWEEPS = words("sweep sweeps grid search matrix parameters override overrides")
 _HYDRA_SWEEPS = (("hydra", "sweeper", "params"), ("hydra", "sweeper", "search_space"))
 _NOISE_KEYS = ("sigma", "noise_multiplier", "scale")
 
@@ -106,7 +106,7 @@ def _in_stack(
         yield from _overrides(own, settings, uses)
     yield from _sweeps(settings, uses)
     # A release that reads from a section must not hide that section from the trainings.
-    trainings = {index for index, stage in enumerate(stages) if stage.kind in ("dp-sgd", "federated")}
+    trainings = {index for index, stage in enumerate(stages) if stage.is_training}
     for among in (trainings, set(range(len(stages))) - trainings):
         for stage, setting, role in _concerns(settings, uses, among):
             roles[stage].append((setting, role))
@@ -139,7 +139,7 @@ def _sweeps(settings: dict[Keys, Setting], uses: list[_Use]) -> Iterator[_Findin
                 seen=setting.written, reason="so Hydra may run the job many times, with other values"
             )
         elif in_sweep and read_names.intersection(setting.names[1:]):
-            yield _Finding(seen=setting.written, reason="which sweeps a value that the plan reads")
+            yield _Finding(seen=setting.written, reason="which may replace a value that the plan reads")
 
 
 def _concerns(

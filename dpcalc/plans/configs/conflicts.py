@@ -4,21 +4,24 @@ import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
-from dpcalc.plans.configs.setting_roles import WHOLE_BATCH, Role, is_about_privacy, says_no_privacy
-from dpcalc.plans.configs.settings import Setting, words
+from dpcalc.plans.configs.setting_roles import PRIVACY, WHOLE_BATCH, Role, is_about_privacy, says_no_privacy
+from dpcalc.plans.configs.settings import Setting, Words, words
 from dpcalc.plans.plan import StageTable
 from dpcalc.plans.values import as_number, is_off, is_open
 from dpcalc.runs.describe_federation import OTHER_STRATEGIES
 from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import Federation
-from dpcalc.runs.samplers import Poisson, Shuffle
+from dpcalc.runs.samplers import SAMPLERS, Poisson, Shuffle
 from dpcalc.runs.stages import Stage
 
 Roles = Sequence[tuple[Setting, Role]]
 
 _SWITCHED_OFF = "which can switch privacy off"
-_NOT_POISSON = words("shuffle shuffled shuffling sequential fixed")
+_WAYS_TO_DRAW = words(" ".join(["shuffled shuffling sequential", *SAMPLERS])) - {"in"}
+_ALSO_CALLED = {"truncated": "poisson", "cyclic": "poisson", "fixed-order": "sequential"}
+_INSTEAD_OF_POISSON = ("balls-in-bins", "fixed-order")
+"""A job that draws these must switch Opacus's own sampler off. Under `fixed` that is a common mistake."""
 _MULTIPLIERS = (Role.ACCUMULATION, Role.DEVICES, Role.NODES)
 _LENGTHS = {Role.STEPS: ("steps", "local_steps"), Role.EPOCHS: ("epochs", "local_epochs")}
 _LEAST_TARGET = 1e-3
@@ -37,9 +40,13 @@ def conflicts(table: StageTable, roles: Roles) -> Iterator[tuple[Setting, str]]:
     else:  # A history or a release plans no training.
         training, sigma = None, 0
     for setting, role in roles:
-        reason = _switched_off(setting, role) or _other_sampler(setting, role, training or stage)
+        reason = _switched_off(setting, role) or _other_sampler(setting, role, stage)
         if training and not reason:
-            reason = _other_noise(setting, role, sigma) or _other_length(setting, role, table, training)
+            reason = (
+                _other_noise(setting, role, sigma)
+                or _other_length(setting, role, table, training)
+                or _other_size(setting, role, stage, training)
+            )
         if reason or (reason := _other_rate(setting, role, stage) or _other_server(setting, role, stage)):
             yield setting, reason
     if training and stage.level == "record":
@@ -74,15 +81,49 @@ def _switched_off(setting: Setting, role: Role) -> str | None:
 
 
 def _other_sampler(setting: Setting, role: Role, stage: Stage) -> str | None:
-    value = setting.value
-    denies = role is Role.POISSON and (is_off(value) or _is_unknown(value))
-    names_another = role is Role.SAMPLER and isinstance(value, str) and words(value[:30]) & _NOT_POISSON
-    if (denies or names_another) and stage.level == "record":
-        samplers = {part.sampler.name for part in stage.parts(1) if isinstance(part, DpSgd)}
-        if samplers & {"poisson", "truncated"}:
-            return "while the plan counts on Poisson sampling"
-        if names_another and "balls-in-bins" in samplers:
-            return "while the plan counts on balls-in-bins sampling"
+    if role not in (Role.POISSON, Role.SAMPLER) or stage.level != "record":
+        return None
+    named = words(setting.value[:200]) if isinstance(setting.value, str) else Words()
+    if named >= {"random", "sampler"}:  # torch's RandomSampler shuffles.
+        named |= {"shuffle"}
+    # Every way to draw batches but shuffling is a claim, so a new one needs no line here.
+    parts = [stage.training(stage.clients[0])] if isinstance(stage, Federation) else stage.parts(1)
+    for sampling in {part.keys().get("sampling") for part in parts} - {None, Shuffle.name}:
+        own = words(f"{sampling} {_ALSO_CALLED.get(str(sampling), '')}")
+        if role is Role.POISSON:
+            differs = is_off(setting.value) and sampling not in _INSTEAD_OF_POISSON
+        else:
+            differs = bool(named & _WAYS_TO_DRAW - own)
+        if differs or _is_unknown(setting.value):
+            return f"while the plan counts on {'Poisson' if sampling == Poisson.name else sampling} sampling"
+    return None
+
+
+def _pays_by_epoch_alone(stage: Stage, training: DpSgd) -> bool:
+    """Whether the stage costs the same at any batch size."""
+    local = stage.local if isinstance(stage, Federation) else None
+    return training.sampler == Shuffle() and bool(local.epochs if local else training.stated_epochs)
+
+
+def _other_size(setting: Setting, role: Role, stage: Stage, training: DpSgd) -> str | None:
+    values = setting.value if isinstance(setting.value, list) else [setting.value]
+    numbers = [number for number in map(as_number, values) if number is not None and number > 0]
+    local = stage.local if isinstance(stage, Federation) else None
+    if stage.level == "record" and _pays_by_epoch_alone(stage, training):
+        return None
+    # In a federation, a plain `sample_rate` is the clients' unless it stands with the privacy settings.
+    is_rate = role is Role.RATE and (not local or any(name & PRIVACY for name in setting.names))
+    is_rate |= role is Role.CLIENT_RATE and stage.level == "client"
+    # Audio has a sample rate too, far above 1.
+    if is_rate and any(training.q < number <= 1 for number in numbers):
+        return "which can be a higher sampling rate than the plan's"
+    if stage.level != "record" or not training.dataset_size:
+        return None
+    batch = local.batch_size if local else math.ceil(training.rate * training.dataset_size)
+    if role is Role.BATCH and (is_open(setting.value) or any(number > batch for number in numbers)):
+        return "which can be a larger batch than the plan's"
+    if role is Role.RECORDS and not local and any(1 < number < training.dataset_size for number in numbers):
+        return "so the job may sample from fewer records than the plan's"
     return None
 
 
@@ -129,6 +170,8 @@ def _other_length(setting: Setting, role: Role, table: StageTable, training: DpS
         return None
     if role is Role.ROUNDS and isinstance(stage, Federation) and number > stage.rounds:
         return "which can be more rounds than the plan's"
+    if role is Role.EPOCH_LENGTH and stage.level == "record" and not _pays_by_epoch_alone(stage, training):
+        return "and the plan's epoch has another length" if abs(number - 1 / training.q) >= 1 else None
     if role not in _LENGTHS or stage.level != "record":
         return None
     other = Role.EPOCHS if role is Role.STEPS else Role.STEPS
@@ -142,8 +185,8 @@ def _other_length(setting: Setting, role: Role, table: StageTable, training: DpS
 
 def _larger_batch(table: StageTable, roles: Roles, training: DpSgd) -> Iterator[tuple[Setting, str]]:
     local = table.stage.local if isinstance(table.stage, Federation) else None
-    if training.sampler == Shuffle() and (local.epochs if local else training.stated_epochs):
-        return  # It pays for each epoch, whatever the batch.
+    if _pays_by_epoch_alone(table.stage, training):
+        return
     # A federation's nodes are its clients, and a sampling rate is already over all devices.
     kinds = _MULTIPLIERS if training.dataset_size and not local else (Role.ACCUMULATION,)
     factors = [(setting, role, _factor(setting.value, role)) for setting, role in roles if role in kinds]
@@ -152,7 +195,7 @@ def _larger_batch(table: StageTable, roles: Roles, training: DpSgd) -> Iterator[
         return
     planned = local.batch_size if local else math.floor(training.rate * (training.dataset_size or 0))
     if planned:
-        sizes = [setting.value for setting, role in roles if role is Role.BATCH]
+        sizes = [s.value for s, role in roles if role is Role.BATCH and not s.names[-1] & WHOLE_BATCH]
         sizes = [reference.value for reference in read[:1] if len(read) == 1] or sizes
         if not sizes and not read:
             return

@@ -20,7 +20,11 @@ class Role(Enum):
     STEPS = auto()
     EPOCHS = auto()
     ROUNDS = auto()
+    EPOCH_LENGTH = auto()
     BATCH = auto()
+    RECORDS = auto()
+    RATE = auto()
+    CLIENT_RATE = auto()
     DROP_LAST = auto()
     STRATEGY = auto()
     ACCUMULATION = auto()
@@ -42,15 +46,18 @@ _OFF = words("disable disabled no non not without skip off")
 _JOINED_OFF = words("nonprivate nondp nodp noprivacy")
 _KIND = words("mode type method mechanism algorithm")
 _OF_PRIVACY = words(
-    "train training differential differentially diff sgd engine local central client server side level "
-    "gradient gradients grad gaussian flag args arguments config cfg params settings options init"
+    "train training differential differentially diff preserving sgd engine local central client server "
+    "side level gradient gradients grad gaussian flag args arguments config cfg params settings options init"
 )
 _PARTS_OF_PRIVACY = words("noise clip clipping")
-_COUNTING = words("max maximum min num n nb number of total train training local server count")
+_VARIANTS = words("secure ghost adaptive fast auto flat layer accounting accountant repo dataset data model")
+"""With one of these, a switch is about how privacy is done, or about something else that is private."""
+_OF_TRAINING = words("train training trainer optimizer optim args arguments params config override overrides")
+_COUNTING = words("max maximum min num n nb number of total train training local server count global")
 _ACCUMULATING = words("accumulation accumulate accum accumulations acc")
 
 _COUNTS = {
-    Role.STEPS: words("steps step iters iter iterations updates"),
+    Role.STEPS: words("steps step iters iter iterations updates batches"),
     Role.EPOCHS: words("epochs epoch passes"),
     Role.ROUNDS: words("rounds"),
     Role.DEVICES: words("devices gpus ngpu ngpus replicas nproc"),
@@ -93,14 +100,24 @@ def role_of(setting: Setting, *, beside_noise: bool) -> Role | None:
     elif sections and name <= words("steps batches") and sections[-1] & _ACCUMULATING:
         name |= sections[-1]
     parent = sections[-1] if sections else Words()
+    if parent & words("sampler sampling") and name <= _KIND | words("name target class path kind"):
+        return Role.SAMPLER
     in_privacy = is_about_privacy(parent) or bool(name & PRIVACY)
     if parent and parent <= _PARTS_OF_PRIVACY and any(map(is_about_privacy, sections)):
         in_privacy = True
     is_schedule = parent != {"noise"} and _is_noise_schedule(parent) and any(map(is_about_privacy, sections))
     if is_schedule and name <= _ON | _KIND | words("name target gamma"):
         return Role.NOISE_SCHEDULE
+    if is_unrelated(name):
+        return None
     near = in_privacy or beside_noise
-    return _switch(name, in_privacy, near) or _of_noise(name - PRIVACY, in_privacy, near) or _of_size(name)
+    # At the top or in the trainer's section, noise is the gradients'. Under `data` it is an augmentation.
+    in_training = near or parent <= _OF_TRAINING
+    return (
+        _of_noise(name - PRIVACY, in_privacy, near, in_training)
+        or _switch(name, in_privacy, near)
+        or _of_size(name - PRIVACY, near)
+    )
 
 
 def _switch(name: Words, in_privacy: bool, near: bool) -> Role | None:
@@ -109,39 +126,48 @@ def _switch(name: Words, in_privacy: bool, near: bool) -> Role | None:
     subject = name - _ON - _OFF - _KIND
     if is_about_privacy(subject) and not subject & _PARTS_OF_PRIVACY:
         return Role.PRIVACY_ON
-    is_bare_switch = not subject and bool(name - _KIND) and near
-    is_part = bool(subject & _PARTS_OF_PRIVACY) and subject <= _PARTS_OF_PRIVACY | _OF_PRIVACY | PRIVACY
-    if is_bare_switch or (is_part and near and name & (_ON | _OFF)):
+    is_bare = not subject and near
+    is_part = near and subject & _PARTS_OF_PRIVACY and subject <= _PARTS_OF_PRIVACY | _OF_PRIVACY | PRIVACY
+    if name & (_ON | _OFF) and (is_bare or is_part or (subject & PRIVACY and not subject & _VARIANTS)):
         return Role.PRIVACY_OFF if name & _OFF else Role.PRIVACY_ON
     if name & _KIND:
         return Role.PRIVACY_ON if in_privacy and not subject else Role.MODE
     return None
 
 
-def _of_noise(name: Words, in_privacy: bool, near: bool) -> Role | None:
-    if name - _ON - words("sampling sample sampler subsampling loader") == {"poisson"}:
+def _of_noise(name: Words, in_privacy: bool, near: bool, in_training: bool) -> Role | None:
+    if "poisson" in name and name - _ON <= words("poisson sampling sample sampler subsampling loader batch"):
         return Role.POISSON
-    if name - {"batch"} in ({"sampling"}, {"sampler"}):
+    if name & words("sampling sampler") and name - _KIND <= _OF_TRAINING | words(
+        "sampling sampler batch data name strategy scheme"
+    ):
         return Role.SAMPLER
     if name - {"target", "budget"} in ({"epsilon"}, {"eps"}) and ("target" in name or near):
         return Role.TARGET
-    if name == {"noise", "multiplier"} or (in_privacy and name in ({"sigma"}, {"noise"}, {"noise", "mult"})):
-        return Role.NOISE
     if in_privacy and _is_noise_schedule(name):
         return Role.NOISE_SCHEDULE
+    if "noise" in name and name & words("multiplier mult") and not name & (_ON | _OFF):
+        return Role.NOISE
+    level = name - words("initial init start final end min target override")
+    if (in_training and level in ({"sigma"}, {"noise", "sigma"})) or (in_privacy and level == {"noise"}):
+        return Role.NOISE
+    if in_training and name & (_ON | _OFF) and name - _ON - _OFF - _OF_PRIVACY == {"noise"}:
+        return Role.PRIVACY_OFF if name & _OFF else Role.PRIVACY_ON
     if name <= _CLIPPING and name & words("norm clip clipping"):
         return Role.CLIP_NORM
     return None
 
 
-def _of_size(name: Words) -> Role | None:
+def _of_size(name: Words, near: bool) -> Role | None:
     if name - words("train data dataloader loader batch") == {"drop", "last"}:
         return Role.DROP_LAST
     if name & words("strategy aggregator aggregation") and name <= words(
         "strategy aggregator aggregation server name"
     ):
         return Role.STRATEGY
-    counted = name - _COUNTING - PRIVACY - {"per", "node"}
+    counted = name - _COUNTING - {"per", "node"}
+    if "per" in name and "epoch" in name and len(counted) == 2 and counted & _COUNTS[Role.STEPS]:
+        return Role.EPOCH_LENGTH
     for role, units in _COUNTS.items():
         if len(counted) == 1 and counted <= units and ("per" not in name or role is Role.DEVICES):
             return role
@@ -152,6 +178,17 @@ def _of_size(name: Words) -> Role | None:
             return Role.ACCUMULATION
         if rest == {"virtual"}:
             return Role.ACCUMULATION
-    if counted - words("size device gpu micro") == {"batch"} and not name & (WHOLE_BATCH | {"max"}):
+    is_batch = name & words("batch minibatch lot") and (len(counted) == 1 or "size" in name)
+    if (is_batch or name & words("batchsize bs bsz")) and not name & words("max physical"):
         return Role.BATCH
+    if (name & words("sample sampling subsampling") and name & words("rate ratio prob probability")) or (
+        near and name == {"q"}
+    ):
+        return Role.CLIENT_RATE if name & words("client clients") else Role.RATE
+    if name in (words("fraction fit"), words("fraction train"), words("client fraction")):
+        return Role.CLIENT_RATE
+    is_of_data = name & words("train training dataset data") or (near and name == words("sample size"))
+    is_count = counted <= words("dataset data set size len samples sample examples records subset")
+    if is_of_data and is_count and name - words("train training dataset data local"):
+        return Role.RECORDS
     return None

@@ -9,6 +9,7 @@ from dpcalc.plans.configs.hydra_layers import Layer
 from dpcalc.plans.references import Keys, Reference
 
 _ALIAS = re.compile(r"\$\{(\.*)(\w+(?:\.\w+)*)\}")
+_WORD_START = re.compile("(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _MOST_ALIAS_HOPS = 10
 _MOST_DEPTH = 200
 
@@ -35,10 +36,10 @@ class Setting:
 def words(name: str) -> Words:
     """The words of a name in any style.
 
-    >>> words("useDP") == words("use-dp") == {"use", "dp"}
+    >>> words("useDP") == words("DPUse") == words("use-dp") == {"use", "dp"}
     True
     """
-    return frozenset(re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+    return frozenset(re.findall("[a-z0-9]+", _WORD_START.sub("_", name).lower()))
 
 
 def settings_of(layers: Sequence[Layer]) -> dict[Keys, Setting]:
