@@ -109,7 +109,7 @@ def check_plan(plan: Plan) -> CheckResult:
 def _fixes(plan: Plan, rows: tuple[StageRow, ...], worst: int) -> Iterator[Fix]:
     """A sigma and a length for the costliest stages that have not run yet, checked on the whole plan."""
     run = plan.run
-    unlike = len(set(run.of_client(worst).parts))
+    unlike = len(set(run.of_client(worst).stated_parts))
     tried = next((count for most, count in _STAGES_TRIED.items() if unlike <= most), 0)
     if len(run.clients) > _FEW_CLIENTS:
         tried = min(tried, 1)

@@ -42,5 +42,6 @@ def statement(plan: PlanSource = None) -> StatementResult:
         attacks=tuple(AttackRow(fpr=fpr, tpr=tpr) for fpr, tpr in zip(DEFAULT_FPRS, tprs, strict=True)),
         epsilon_if_shuffled=epsilon_if_shuffled(read.run, meter),
         assumptions={topic: text for stage in read.run.stages for topic, text in stage.assumptions().items()},
+        best_trial_only=bool(read.run.tunings),
         version=__version__,
     )

@@ -81,6 +81,10 @@ def _guarantee(result: StatementResult) -> list[Block]:
             f"The stages below are together ({epsilon}, {delta})-differentially private. That covers all "
             "that they output, each intermediate model included, and anything computed from it."
         )
+        if result.best_trial_only:
+            opening += (
+                " Where there is a random number of trials, it covers only the best, and not their number."
+            )
     mu = result.figure(result.mu) if result.measure == "mu" else rounding.up(result.mu)
     floor = (
         f"for deltas from {rounding.exact(result.delta_floor)} up" if result.delta_floor else "at every delta"

@@ -136,6 +136,8 @@ class StatementResult(CheckResult):
     epsilon_if_shuffled: float | None
     assumptions: Mapping[str, str] = field(repr=False)
     """What the stages assume, by topic."""
+    best_trial_only: bool = field(repr=False)
+    """Whether some of it is tuned by a random number of trials."""
     version: str
     """Of dpcalc."""
     title: str | None

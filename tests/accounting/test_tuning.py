@@ -112,6 +112,17 @@ def test_it_is_the_lesser_of_the_two_bounds(mean, distribution, least, by_rdp):
     [
         RUN | {"group_size": 3},
         RUN | {"adjacency": "replace"},
+        {
+            "stages": [
+                {
+                    "mechanism": "dp-ftrl",
+                    "coefficients": [1, 0.5],
+                    "sigma": 9,
+                    "steps": 9,
+                    "min_separation": 3,
+                }
+            ]
+        },
         {"q": 0.1, "sigma": 5, "epochs": 2, "sampling": "shuffle", "group_size": 2},
         {"stages": [{"mechanism": "gaussian", "sigma": 9}], "group_size": 2},
     ],
@@ -150,7 +161,9 @@ def test_every_way_to_state_it_agrees(tmp_path):
         result = dpcalc.statement({"budget": budget, "stage": [each | {"tuning_trials": 10}]})
         assert result.epsilon == spent
         assert result.epsilon_if_shuffled is None or result.epsilon_if_shuffled > 17
-        assert "random number of trials is counted" in " ".join(statement.write(result).split())
+        text = " ".join(statement.write(result).split())
+        assert "random number of trials is counted" in text
+        assert "covers only the best" in text
 
 
 def test_an_accountant_counts_each_search_and_no_step_is_one(tmp_path):
