@@ -46,6 +46,7 @@ nav:
       - Correlated noise: correlated-noise.md
       - Live accountant: accountant.md
       - Opacus: opacus.md
+      - Samplers: samplers.md
       - Federations: federation.md
   - Budgets:
       - Plan files: plans.md

@@ -19,6 +19,7 @@ from dpcalc.results.check import CheckResult, Fix, StageRow
 from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import Federation
+from dpcalc.runs.samplers import Shuffle
 
 PlanSource = str | os.PathLike[str] | Mapping[str, Any] | None
 """A plan's file, its tables as a dictionary, or None for the plan in the working folder."""
@@ -144,6 +145,6 @@ def _on_plan(plan: Plan, epsilon: Interval) -> list[str]:
     if any(table.kind == "flower" for table in plan.tables):
         said.append(_FLOWER)
     histories = (table.stage.parts(1)[0] for table in plan.tables if table.kind == "opacus")
-    if any(isinstance(first, DpSgd) and first.sampler.charged_by_epoch for first in histories):
+    if any(isinstance(first, DpSgd) and first.sampler == Shuffle() for first in histories):
         said.append(_SHUFFLED_HISTORY)
     return said

@@ -52,8 +52,8 @@ class _OpacusKeys(StageKeys, total=False):
     sampling: Annotated[
         Word,
         Option(
-            Choice(("poisson", "shuffle")),
-            "How the loader drew batches, which Opacus does not record.",
+            Choice(("poisson", "shuffle", "truncated", "balls-in-bins", "cyclic")),
+            "How the loader drew batches, which Opacus alone does not record.",
             required=True,
         ),
     ]

@@ -32,6 +32,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import dpcalc
 import dpcalc.opacus
 from dpcalc.integrations.opacus.streams import torch_generator
+from dpcalc.samplers import Poisson
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
@@ -605,12 +606,16 @@ def rank_main(rank, folder):
     wrap, results = DifferentiallyPrivateDistributedDataParallel, []
     with pytest.raises(dpcalc.InputError, match="Each rank samples all"):
         Job(wrap=wrap, loader=DPDataLoader(DATA, sample_rate=0.2), poisson_sampling=False)
+    with pytest.raises(dpcalc.InputError, match=f"rank {rank} of 2"):
+        Job(wrap=wrap, loader=DataLoader(DATA, batch_sampler=Poisson(RECORDS, 20)), poisson_sampling=False)
+    sharded = DataLoader(DATA, batch_sampler=Poisson(RECORDS, 20, seed=0, rank=rank, world_size=2))
     # With 2 records to a batch, a rank's share is often empty.
     for loop, options in [
         (plain, {"wrap": torch.nn.parallel.DistributedDataParallel}),
         (split, GHOST),
         (clip_schedule, PER_LAYER),
         (Job.epoch, {"loader": DataLoader(DATA, batch_size=2)}),
+        (plain, {"loader": sharded, "poisson_sampling": False}),
     ]:
         torch.manual_seed(0)
         job = Job(**{"wrap": wrap, "loss_reduction": "sum"} | options)

@@ -104,8 +104,8 @@ def test_without_torch_the_advice_covers_pre_commit(monkeypatch):
         ({"history": [[1, 0.1, 5]], "mechanism": "mine"}, "poisson", "may mean something else"),
         ({"history": [[1, 0.1, 5]] * 10_001}, "poisson", "10,000 stages"),
         ({"history": [[1, 0.4, 5]]}, "shuffle", "no whole number of steps"),
-        ({"history": [[1, 0.1, 5]]}, "fixed", "must be poisson or shuffle"),
-        ({"history": [[1, 0.1, 5]]}, "truncated", "must be poisson or shuffle"),
+        ({"history": [[1, 0.1, 5]]}, "fixed", "must be poisson, shuffle"),
+        ({"history": [[1, 0.1, 5]]}, "truncated", "has only a rate"),
     ],
 )
 def test_a_history_that_proves_nothing_is_refused(state, sampling, cause):

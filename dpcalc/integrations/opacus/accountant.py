@@ -12,12 +12,16 @@ from opacus.accountants import IAccountant
 from opacus.accountants.utils import get_noise_multiplier
 
 from dpcalc import Accountant, InputError
+from dpcalc.integrations.opacus.batches import Epoch
 from dpcalc.integrations.opacus.optimizer import OptimizerWatch, is_distributed, require_known
-from dpcalc.integrations.opacus.sampler import Draws, poisson_sampler, watch_sampler
+from dpcalc.integrations.opacus.sampler import Draws, description_of, known_sampler, rate_of, watch_sampler
 from dpcalc.integrations.opacus.streams import Streams
+from dpcalc.options.stages import read_stage
 from dpcalc.runs import limits, parsing
 
-History = list[tuple[float, float, int]]
+Drawn = float | dict[str, Any]
+"""A Poisson rate, or else the description of one of dpcalc's samplers."""
+History = list[tuple[float, Drawn, int]]
 
 _ANY_NOISE = limits.Limit(least=0, most=1e100)
 """A schedule that leaves the limits on sigma is recorded all the same."""
@@ -33,6 +37,8 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
         self._has_recorded = False
         self._samplers: list[Draws] = []
         self._streams = Streams(self.__len__)
+        self._open_epoch: Epoch | None = None
+        """The one that the last entry ends in, if that entry is charged by the epoch."""
 
     @classmethod
     def mechanism(cls) -> str:
@@ -49,7 +55,7 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
         """Record each update of an Opacus optimiser from now on. `make_private` calls this for you."""
         require_known(optimizer, module)
         streams = None if optimizer.secure_mode else self._streams
-        draws = watch_sampler(data_loader, streams)
+        draws = watch_sampler(data_loader, optimizer, streams)
         if is_distributed(optimizer) and not draws.is_sharded:
             raise InputError(
                 "Each rank samples all of its loader's records, so an update can hold one several times. "
@@ -57,7 +63,9 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
             )
         if draws not in self._samplers:
             self._samplers.append(draws)
-        OptimizerWatch(optimizer, module, samplers=self._samplers, streams=streams, record=self.step)
+        place = self._samplers.index(draws)
+        draws.salt = lambda: (len(self), place)
+        OptimizerWatch(optimizer, module, samplers=self._samplers, streams=streams, record=self._record)
 
     def get_optimizer_hook_fn(self, sample_rate: float) -> Callable[[Any], None]:
         """Start to watch what `make_private` has made, which only its frame shows."""
@@ -73,12 +81,25 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
 
     def step(self, *, noise_multiplier: float, sample_rate: float) -> None:
         """Record one update on a Poisson sample."""
-        level = float(noise_multiplier), float(sample_rate)
-        if self.history and tuple(self.history[-1][:2]) == level:
-            self.history[-1] = (*level, self.history[-1][2] + 1)
+        self._count(float(noise_multiplier), float(sample_rate))
+
+    def _record(self, sigma: float, q: float, epoch: Epoch) -> None:
+        if epoch is self._open_epoch:
+            # The steps of such an epoch are not independent, so they are charged together at the least noise.
+            least, drawn, steps = self.history[-1]
+            self.history[-1] = (min(least, _ANY_NOISE.number("noise_multiplier", sigma)), drawn, steps + 1)
         else:
-            self.history.append((*_level(*level), 1))
-        self._has_recorded = True
+            drawn = epoch.description or q
+            self._count(sigma, drawn)
+            self._open_epoch = epoch if _period(drawn) > 1 else None
+
+    def _count(self, sigma: float, drawn: Drawn) -> None:
+        last = self.history[-1] if self.history else None
+        if last and tuple(last[:2]) == (sigma, drawn) and last[2] % _period(drawn) == 0:
+            self.history[-1] = (sigma, drawn, last[2] + 1)
+        else:
+            self.history.append((*_level(sigma, drawn), 1))
+        self._open_epoch, self._has_recorded = None, True
 
     def get_epsilon(self, delta: float, **kwargs: object) -> float:
         """A proven upper bound. Opacus passes on keywords that are meant for others; they are ignored."""
@@ -105,13 +126,26 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
         # Going back to the best checkpoint does not undo the later steps, which helped to choose it.
         if _beyond_shared_start(loaded, self.history):
             own = _beyond_shared_start(self.history, loaded) if self._has_recorded else []
-            self.history = loaded + own
+            self.history, self._open_epoch = loaded + own, None
             self._streams.restart()
 
 
-def _level(sigma: object, q: object) -> tuple[float, float]:
+def _period(drawn: Drawn) -> int:
+    """The steps in which each record has one turn."""
+    if not isinstance(drawn, dict):
+        return 1
+    if drawn["sampling"] == "balls-in-bins":
+        return int(-(-drawn["dataset_size"] // drawn["batch_size"]))
+    return len(drawn.get("coefficients", [1]))
+
+
+def _level(sigma: object, drawn: object) -> tuple[float, Drawn]:
     """Plain floats, since a NumPy number would keep a checkpoint from loading with weights_only=True."""
-    return _ANY_NOISE.number("noise_multiplier", sigma), limits.Q.number("sample_rate", q)
+    noise = _ANY_NOISE.number("noise_multiplier", sigma)
+    if not isinstance(drawn, dict):
+        return noise, limits.Q.number("sample_rate", drawn)
+    read_stage(drawn | {"sigma": 1, "steps": 1}, gate=True)
+    return noise, drawn
 
 
 def _beyond_shared_start(history: History, other: History) -> History:
@@ -128,16 +162,17 @@ def _beyond_shared_start(history: History, other: History) -> History:
 
 def _accountant_of(history: History) -> Accountant:
     accountant = Accountant()
-    for sigma, q, steps in history:
+    for sigma, drawn, steps in history:
         # More noise than the limit costs no more than the limit does, and less counts as none.
         counted = 0 if sigma < limits.SIGMA.least else min(sigma, limits.SIGMA.most)
-        accountant.step(sigma=counted, q=q, steps=steps)
+        keys: dict[str, Any] = drawn if isinstance(drawn, dict) else {"q": drawn}
+        accountant.record(**keys, sigma=counted, steps=steps)
     return accountant
 
 
 def _epsilon_in_search(search: FrameType, sigma: float, delta: float) -> float:
     """A bound for one trial of `get_noise_multiplier`, on the run that will really follow."""
-    epsilon = _accountant_of([(sigma, *_run_sought(search))]).epsilon(delta)
+    epsilon = _accountant_of(_run_sought(search, sigma)).epsilon(delta)
     # Opacus bisects until epsilon is within 0.01 of the target, which a large one may never be.
     state = search.f_locals
     is_narrow = state["sigma_high"] - state["sigma_low"] < _SEARCH_PRECISION * sigma
@@ -146,17 +181,20 @@ def _epsilon_in_search(search: FrameType, sigma: float, delta: float) -> float:
     return epsilon
 
 
-def _run_sought(search: FrameType) -> tuple[float, int]:
-    """The rate and the steps for which Opacus seeks a sigma.
+def _run_sought(search: FrameType, sigma: float) -> History:
+    """The history that the run for which Opacus seeks a sigma would leave.
 
     Opacus takes any loader to sample at 1/len(loader). It also counts int(epochs / q) steps in floats, which
     can be one fewer than it then runs, as for 3 epochs of 75 batches.
     """
     q, epochs = search.f_locals["sample_rate"], search.f_locals["epochs"]
     if epochs is None:
-        return q, search.f_locals["steps"]
+        return [(sigma, q, search.f_locals["steps"])]
     batches = 1 / parsing.fraction("sample_rate", q)
     asker = search.f_back.f_locals if search.f_back else {}
     if isinstance(asker.get("self"), PrivacyEngine) and not asker.get("poisson_sampling", True):
-        q = poisson_sampler(asker["data_loader"]).sample_rate
-    return q, math.ceil(parsing.fraction("epochs", epochs) * batches)
+        sampler = known_sampler(asker["data_loader"])
+        q = description_of(sampler) or rate_of(sampler)
+    # An epoch that ends inside a period is charged for all of it.
+    charged = -(-batches // _period(q)) * _period(q) if _period(q) > 1 else batches
+    return [(sigma, q, math.ceil(parsing.fraction("epochs", epochs) * charged))]

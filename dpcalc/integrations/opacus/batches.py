@@ -5,7 +5,7 @@ An update shows only how many records it holds, so batches are matched by their 
 
 import weakref
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dpcalc.errors import InputError
 
@@ -27,8 +27,12 @@ class Batch(NamedTuple):
 class Epoch:
     """One iteration over a sampler. `reader` is the loader's iterator, if a loader reads the sampler."""
 
-    def __init__(self, reader: object | None, part_size: int | None) -> None:
+    def __init__(
+        self, reader: object | None, part_size: int | None, description: dict[str, Any] | None
+    ) -> None:
         self.part_size = part_size
+        self.description = description
+        """Of a sampler of dpcalc's whose batches are no plain Poisson samples."""
         self.is_open = True
         self._batches: list[Batch] = []
         self._next: set[int] | None = None
@@ -115,8 +119,10 @@ class FreshIterators:
         self._was_first_batch = is_first_batch
 
 
-def use_batch(epochs_by_sampler: Iterable[list[Epoch]], size: int, fresh_iterators: FreshIterators) -> float:
-    """Mark a fresh batch of `size` records as used, and return the rate at which it was drawn."""
+def use_batch(
+    epochs_by_sampler: Iterable[list[Epoch]], size: int, fresh_iterators: FreshIterators
+) -> tuple[Epoch, float]:
+    """Mark a fresh batch of `size` records as used, and return its epoch and its rate."""
     lists = list(epochs_by_sampler)
     newest_first = [epoch for epochs in reversed(lists) for epoch in reversed(epochs)]
     matches = {epoch: places for epoch in newest_first if (places := epoch.places_of(size))}
@@ -129,7 +135,7 @@ def use_batch(epochs_by_sampler: Iterable[list[Epoch]], size: int, fresh_iterato
     q = max(epoch.use(places, surely=epoch is first) for epoch, places in matches.items())
     for epochs in lists:
         epochs[:] = [epoch for epoch in epochs if epoch.is_open or epoch in matches]
-    return q
+    return first, q
 
 
 def _mismatch(epochs: list[Epoch], size: int) -> str:

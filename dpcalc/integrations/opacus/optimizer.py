@@ -8,7 +8,7 @@ from opacus.optimizers import AdaClipDPOptimizer, DPOptimizer, DPOptimizerFastGr
 from opacus.optimizers.ddp_perlayeroptimizer import DistributedPerLayerOptimizer
 
 from dpcalc.errors import InputError
-from dpcalc.integrations.opacus.batches import FreshIterators, use_batch
+from dpcalc.integrations.opacus.batches import Epoch, FreshIterators, use_batch
 from dpcalc.integrations.opacus.layers import (
     ghost_fault,
     losses_being_clipped,
@@ -43,7 +43,7 @@ class OptimizerWatch:
         *,
         samplers: list[Draws],
         streams: Streams | None,
-        record: Callable[..., None],
+        record: Callable[[float, float, Epoch], None],
     ) -> None:
         self._optimizer, self._module = optimizer, module
         self._samplers, self._streams, self._record = samplers, streams, record
@@ -136,9 +136,9 @@ class OptimizerWatch:
             self._refuse("There are no clipped gradients to add noise to. Call optimizer.step().")
         epochs = (draws.epochs for draws in self._samplers if draws.is_sharded or not self._is_distributed)
         try:
-            q = use_batch(epochs, self._records, self._fresh_iterators)
+            epoch, q = use_batch(epochs, self._records, self._fresh_iterators)
             self._require_fixed_divisor(q)
-            self._record(noise_multiplier=self._sigma(), sample_rate=q)
+            self._record(self._sigma(), q, epoch)
         except InputError:
             discard_sum(optimizer)
             raise

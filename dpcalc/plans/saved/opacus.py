@@ -68,20 +68,36 @@ def history(saved: object, sampling: str, epochs: Fraction | None = None) -> His
     [2, 1]
     """
     if epochs is not None and sampling != "shuffle":
-        raise InputError("`epochs` has no place beside `opacus` under Poisson sampling. Take it out.")
+        raise InputError("`epochs` has no place beside `opacus` unless the loader shuffles. Take it out.")
     entries = []
     for number, entry in enumerate(_entries(saved), start=1):
         with within(f"Entry {number} of `history`"):
             if not isinstance(entry, list | tuple) or len(entry) != 3 or any(item is None for item in entry):
                 raise InputError(f"It must be [noise_multiplier, sample_rate, steps], not {shown(entry)}.")
             sigma, q, steps = (item.item() if getattr(item, "ndim", None) == 0 else item for item in entry)
-            stage = read_stage({"sigma": sigma, "q": q, "steps": steps, "sampling": sampling}, gate=True)
-        assert isinstance(stage, DpSgd)
-        entries.append(stage)
+            entries.append(read_stage({**_drawn(q, sampling), "sigma": sigma, "steps": steps}, gate=True))
     if sampling == "shuffle":
         # A loader that drops its last batch may read a record less often than the history shows.
-        return History(entries=tuple(_shuffled(entries, epochs)), stand_in=True)
-    return History(entries=tuple(entries))
+        trainings = [entry for entry in entries if isinstance(entry, DpSgd)]
+        return History(entries=tuple(_shuffled(trainings, epochs)), stand_in=True)
+    # An epoch of dpcalc's samplers is stored at its least noise.
+    return History(entries=tuple(entries), stand_in=sampling != "poisson")
+
+
+def _drawn(rate: object, sampling: str) -> Mapping[str, object]:
+    """The keys that say how an entry's batches were drawn. A sampler of dpcalc's has left its own."""
+    if not isinstance(rate, Mapping):
+        if sampling in ("poisson", "shuffle"):
+            return {"q": rate, "sampling": sampling}
+        raise InputError(
+            f"It has only a rate, which does not show `sampling` {sampling}. Train with dpcalc.samplers and "
+            'PrivacyEngine(accountant="dpcalc"), or give the `sampling` that ran.'
+        )
+    if rate.get("sampling") != sampling:
+        raise InputError(
+            f"It was drawn with `sampling` {shown(rate.get('sampling'))}. Give the plan that one."
+        )
+    return rate
 
 
 def _entries(saved: object) -> list[object]:
