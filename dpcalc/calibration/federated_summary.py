@@ -9,7 +9,7 @@ from dpcalc import rounding
 from dpcalc.calibration.accounting import epsilon_of
 from dpcalc.calibration.jobs import Candidate, Sweep
 from dpcalc.calibration.own_sigmas import Picks
-from dpcalc.calibration.results import Choice, ClientRow, FederationFacts
+from dpcalc.calibration.results import Choice, ClientRow, FederationFacts, Row
 from dpcalc.calibration.rows import rows_of
 from dpcalc.calibration.settings import Settings
 from dpcalc.calibration.subject import Subject
@@ -42,6 +42,20 @@ def facts(
         ),
         centralized=rows_of(sweep.centralized, sweep.seeds, records, subject)[0],
     )
+
+
+def on_one_client(rows: tuple[Row, ...], sweep: Sweep, recommended: Choice) -> tuple[Row, ...]:
+    """A baseline has no worst client, so it shows the q and steps of the recommended row's."""
+    noisy = next(each for each in sweep.candidates if each.trial.sigma)
+    client = (noisy if recommended.row is None else sweep.candidates[recommended.row]).worst
+
+    def shown(row: Row, candidate: Candidate) -> Row:
+        if candidate.trial.sigma:
+            return row
+        planned, tried = candidate.planned.exposures[client], candidate.tried.exposures[client]
+        return replace(row, q=planned.q, steps=planned.steps, trial_steps=tried.steps)
+
+    return tuple(map(shown, rows, sweep.candidates))
 
 
 def remarks(settings: Settings, subject: Subject, sweep: Sweep, recommended: Choice) -> Iterator[str]:

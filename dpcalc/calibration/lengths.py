@@ -21,6 +21,8 @@ from dpcalc.runs.run import default_delta
 # Below these, a miniature's batches have too much noise of their own, and a step hardly gets cheaper.
 _LEAST_SHARE = Fraction(1, 10)
 _LEAST_BATCH = 4
+# A batch above the data's size leaves a few epochs only a handful of steps.
+_LEAST_STEPS_ON_A_SMALL_PROXY = 500
 
 
 def outlines(settings: Settings, sizes: tuple[int, ...]) -> list[Candidate]:
@@ -58,18 +60,25 @@ def outlines(settings: Settings, sizes: tuple[int, ...]) -> list[Candidate]:
 def remarks(sweep: Sweep, size: int) -> Iterator[str]:
     """How the trials, on `size` examples, differ from the planned job."""
     central = [(each.trial, each.planned.trial.steps) for each in sweep.candidates if not each.trial.rounds]
-    if shrunk := sorted({(trial.drawn_batch, trial.batch_size) for trial, _ in central if trial.drawn_batch}):
+    noisy = [trial for trial, _ in central if trial.mechanism != "none"]
+    if shrunk := sorted({(trial.drawn_batch, trial.batch_size) for trial in noisy if trial.drawn_batch}):
         batches = ", ".join(f"{drawn:,} for {whole:,}" for drawn, whole in shrunk)
         yield (
             f"The trials are miniatures of that job, with a smaller batch ({batches}) and the same noise on "
-            "the mean gradient. So they are far less private than it is, and the baseline may fall short."
+            "the mean gradient. So they are far less private than it is."
+        )
+    unclipped = [trial for trial, _ in central if trial.mechanism != "dp-sgd"]
+    if any((trial.drawn_batch or size) < size for trial in unclipped):
+        yield (
+            "Warning: on such batches, a row that clips nothing can score several points below its job. "
+            "Raise `epochs` or, for the baseline, leave `lr` out."
         )
     if cut := [(trial, steps) for trial, steps in central if trial.steps < steps]:
         needed = max(_epochs_for(steps, trial.batch_size, size) for trial, steps in cut)
         trial, steps = cut[0]
         yield (
             f"Warning: a trial takes only {trial.steps:,} of the job's {steps:,} steps, which misjudges its "
-            f"accuracy and favours a high `lr` and `clip`. With `epochs` {needed} it takes all."
+            f"score and favours a high `lr` and `clip`. With `epochs` {needed} it takes all."
         )
 
 
@@ -83,26 +92,34 @@ def _default_batch(sizes: tuple[int, ...], most: int) -> int:
 
 def _in_steps(tried: Job, planned: Job, settings: Settings) -> Candidate:
     (size,), (planned_size,), batch_size = tried.sizes, planned.sizes, tried.trial.batch_size
-    for limit, what in ((size, "training examples"), (planned_size, "of `target_size`")):
-        if batch_size > limit:
-            raise InputError(f"`batch_size` {batch_size:,} is above the {limit:,} {what}. Lower it.")
+    if batch_size > planned_size:
+        raise InputError(
+            f"`batch_size` {batch_size:,} is above the {planned_size:,} training examples of the job. "
+            "Lower it, or give the job's real size as `target_size`."
+        )
     usual = min(max(40_000 // size, 5), 30)  # Small data needs more passes for as many steps.
     epochs = settings.epochs or max(Fraction(usual), (settings.target_epochs or 0) * _LEAST_SHARE)
-    afforded = accounting.steps_of(size, batch_size, epochs=epochs, steps=settings.steps)
     if settings.target_epochs:
         steps = accounting.steps_of(planned_size, batch_size, epochs=settings.target_epochs, steps=None)
     else:
         steps = accounting.steps_of(planned_size, batch_size, epochs=epochs, steps=settings.steps)
-    tried = tried.of_length(afforded)
-    return Candidate(
-        tried=tried if settings.steps else _miniature(tried, steps), planned=planned.of_length(steps)
-    )
+    if settings.steps:
+        tried = tried.changed(steps=settings.steps, drawn_batch=size if size < batch_size else None)
+    else:
+        afforded = math.ceil(epochs * size / batch_size)
+        if size < batch_size and not settings.epochs:
+            afforded = max(
+                afforded, math.ceil(_LEAST_STEPS_ON_A_SMALL_PROXY * _least_share(batch_size, size))
+            )
+        tried = _miniature(tried.of_length(afforded), steps)
+    return Candidate(tried=tried, planned=planned.of_length(steps))
 
 
 def _miniature(short: Job, steps: int) -> Job:
     """As many of the `steps` as can be imitated with the examples that `short` draws."""
-    afforded, batch_size = short.trial.steps, short.trial.batch_size
-    share = min(max(Fraction(afforded, steps), _least_share(batch_size)), Fraction(1))
+    afforded, batch_size, (size,) = short.trial.steps, short.trial.batch_size, short.sizes
+    share = max(Fraction(afforded, steps), _least_share(batch_size, size))
+    share = min(share, Fraction(min(size, batch_size), batch_size))
     drawn = math.ceil(batch_size * share)
     return short.changed(
         steps=min(math.ceil(afforded / share), steps), drawn_batch=drawn if drawn < batch_size else None
@@ -111,11 +128,15 @@ def _miniature(short: Job, steps: int) -> Job:
 
 def _epochs_for(steps: int, batch_size: int, size: int) -> int:
     """The fewest with which a miniature takes all the `steps`. Epochs round up to whole steps."""
-    return (math.ceil(steps * _least_share(batch_size)) - 1) * batch_size // size + 1
+    return (math.ceil(steps * _least_share(batch_size, size)) - 1) * batch_size // size + 1
 
 
-def _least_share(batch_size: int) -> Fraction:
-    return min(max(_LEAST_SHARE, Fraction(_LEAST_BATCH, batch_size)), Fraction(1))
+def _least_share(batch_size: int, size: int) -> Fraction:
+    """Of the batch. No step can draw more than the `size` examples that there are."""
+    return (
+        min(max(_LEAST_SHARE * batch_size, Fraction(_LEAST_BATCH)), Fraction(min(size, batch_size)))
+        / batch_size
+    )
 
 
 def _in_rounds(job: Job, settings: FederationSettings, count: int) -> Job:

@@ -54,7 +54,7 @@ def with_person_epsilon(
     note = f"Up to {person.examples:,} examples share a value of {person.column}"
     if not person.at_one_client or person.examples > GROUP_SIZE.most:
         why = "are too many to account" if person.at_one_client else "can be at several clients"
-        note = f"Warning: no epsilon here protects a person. {note}, and they {why}."
+        note += f", and no epsilon here covers them all: they {why}."
         return replace(result, notes=(*result.notes, note))
     rows = tuple(
         replace(row, person_epsilon=max(each.planned.for_group(person.examples).epsilons(), default=None))

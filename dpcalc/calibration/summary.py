@@ -36,7 +36,7 @@ def summarise(
         metric=subject.metric,
         label=subject.label,
         delta=delta,
-        rows=rows,
+        rows=federated_summary.on_one_client(rows, sweep, recommended),
         baseline_row=baseline_row,
         choices=choices,
         stability=stability(rows),

@@ -196,3 +196,17 @@ def test_a_column_that_gives_each_row_a_client_gets_a_warning(sites, warned):
     data = (np.sin(rows)[:, None], rows % 2, rows % sites)
     result = dpcalc.calibrate(data, federated=True, partition="column", rounds=1, sigmas=[4], jobs=1, lr=0.4)
     assert any("have one training example" in note for note in result.notes) == warned
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"fraction": 0.5, "clients": 4, "rounds": 5, "seed": 1}, {"per_client": True, "rounds": 2, "seed": 0}],
+)
+def test_the_baseline_shows_the_worst_clients_q_and_steps(options):
+    result = dpcalc.calibrate(
+        federated=True, partition="dirichlet:1", sigmas=[1, 2], lr=0.4, model="logistic", limit=600, **options
+    )
+    clients = [client for client in result.federation.rows if client.row == (result.recommended.row or 1)]
+    worst = max(clients, key=lambda client: client.epsilon)
+    assert worst.q < max(client.q for client in clients)
+    assert (result.rows[0].q, result.rows[0].steps) == (worst.q, worst.steps)

@@ -48,12 +48,15 @@ def quick(**options):
         ({"target_epochs": 20}, 2000, 25),
         ({"target_epochs": 300}, 30_000, 10),
         ({"steps": 70, "target_epochs": 30}, 70, None),
+        ({"size": 2100, "target_size": "2M", "batch_size": 4096}, 500, 410),
+        ({"size": 2100, "target_size": "2M", "batch_size": 4096, "epochs": 1}, 10, 410),
+        ({"size": 2100, "target_size": "2M", "batch_size": 4096, "steps": 7}, 7, 2100),
+        ({"size": 100, "target_size": "2M", "batch_size": 4096, "target_epochs": 0.1}, 49, 100),
     ],
 )
 def test_a_trial_takes_as_many_of_the_jobs_steps_as_its_work_allows(options, steps, drawn_batch):
     trial = planned_trial(**options)
     assert (trial.steps, trial.drawn_batch, trial.sigma) == (steps, drawn_batch, 2)
-    assert trial.baseline().drawn_batch == drawn_batch
 
 
 def test_the_learning_rate_falls_over_the_jobs_own_steps():
@@ -90,6 +93,31 @@ def test_a_row_is_the_planned_job_and_trials_epsilon_is_what_ran(monkeypatch):
     assert result.trials_epsilon == pytest.approx(ran.epsilon, rel=0.01)
     assert any("21 for 80" in note for note in result.notes)
     assert not any("takes only" in note for note in result.notes)
+
+
+def test_a_miniatures_baseline_is_the_jobs():
+    short, whole = (quick(sigmas=2, lr="auto", target_epochs=4, epochs=epochs) for epochs in (1, 4))
+    assert short.rows[0] == whole.rows[0]
+    assert not any("clips nothing" in note for note in short.notes)
+    assert any("clips nothing" in note for note in quick(sigmas=2, lr=1, target_epochs=4, epochs=1).notes)
+
+
+def test_a_batch_above_the_proxy_has_the_jobs_noise_and_epsilon(monkeypatch):
+    noises = []
+    compute = mechanisms.DpSgd.compute
+
+    def watched(self, x, y):
+        compute(self, x[:0], y[:0])
+        noises.append(float(self.flat.std()))
+        compute(self, x, y)
+
+    monkeypatch.setattr(mechanisms.DpSgd, "compute", watched)
+    result = quick(limit=400, target_size="2M", batch_size=4096, target_epochs=0.1, sigmas=3, lr=1)
+    job = dpcalc.epsilon(dataset_size="2M", batch_size=4096, sigma=3, epochs=0.1)
+    row = result.rows[1]
+    assert (row.batch_size, row.q, row.trial_steps, row.epsilon) == (4096, job.q, job.steps, job.epsilon)
+    assert np.mean(noises) == pytest.approx(3 / 4096, rel=0.02)
+    assert min(each.val_score for each in result.rows) > 0.8
 
 
 def test_less_noise_than_the_accountant_takes_has_no_finite_epsilon():
