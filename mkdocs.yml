@@ -55,6 +55,7 @@ nav:
   - Calibration:
       - Short trainings: calibration.md
       - Your data: data.md
+      - Pretrained models: pretrained.md
       - In a federation: federated-calibration.md
       - Studies: studies.md
   - Reference:

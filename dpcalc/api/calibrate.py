@@ -52,19 +52,22 @@ def calibrate(
     settings = describe_sweep(values)
     if settings.write_plan:
         plan_path("write_plan", settings.write_plan, force=settings.force)
+    if of_data.get("task") == "next-token" and not settings.fine_tunes:
+        raise InputError("`task` next-token needs a language model. Give one as `model` hf:NAME.")
+    if "max_tokens" in of_data and not (settings.fine_tunes or settings.backbone):
+        raise InputError("`max_tokens` needs a pretrained `model` or `backbone`. Name one, or leave it out.")
     _require_extras(settings)
 
     from dpcalc.training.data import load
     from dpcalc.training.engines import engine_for
     from dpcalc.training.isolation import repeatable
-    from dpcalc.training.task import prepare
+    from dpcalc.training.task import fit_for, prepare
 
     with repeatable():
         partition = settings.federation.partition if settings.federation else None
         clients_by = partition.column if partition and partition.kind == "column" else None
-        task, subject = prepare(
-            load(data, seed=settings.seed, clients_by=clients_by, **of_data), settings, loss
-        )
+        loaded = load(data, seed=settings.seed, clients_by=clients_by, fit=fit_for(settings), **of_data)
+        task, subject = prepare(loaded, settings, loss)
     settings, subject = protecting(settings, subject)
     with engine_for(task, settings) as runner:
         result, sweep, study = run_sweep(
@@ -104,5 +107,9 @@ def _require_extras(settings: Settings) -> None:
     needed = ("flwr", "ray") if settings.engine == "ray" else ("flwr",) if settings.federation else ()
     if needed and not all(map(find_spec, (*_TRAIN_EXTRA, *needed))):
         raise MissingExtraError("`federated`" if settings.federation else "`engine` ray", "federated")
+    if (settings.fine_tunes or settings.backbone) and not all(
+        map(find_spec, (*_TRAIN_EXTRA, "transformers", "peft"))
+    ):
+        raise MissingExtraError("A pretrained model", "pretrained")
     if not all(map(find_spec, _TRAIN_EXTRA)):
         raise MissingExtraError("calibrate", "train")

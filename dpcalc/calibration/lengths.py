@@ -98,6 +98,7 @@ def _in_steps(tried: Job, planned: Job, settings: Settings) -> Candidate:
             "Lower it, or give the job's real size as `target_size`."
         )
     usual = min(max(40_000 // size, 5), 30)  # Small data needs more passes for as many steps.
+    usual = 3 if settings.fine_tunes else usual
     epochs = settings.epochs or max(Fraction(usual), (settings.target_epochs or 0) * _LEAST_SHARE)
     if settings.target_epochs:
         steps = accounting.steps_of(planned_size, batch_size, epochs=settings.target_epochs, steps=None)

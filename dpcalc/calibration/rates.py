@@ -27,9 +27,14 @@ _BEST_STEP = 2.0
 _USUAL_MEDIAN_NORM = 3.0
 
 
-def tuned(candidates: Sequence[Candidate], seeds: range, scorer: Metric, train: Train) -> list[Candidate]:
-    """The candidates, trained with every seed. Each that has no rate gets the best one that is found."""
-    searches = {each.trial: _Search(each.trial, scorer) for each in candidates if not each.trial.lr}
+def tuned(
+    candidates: Sequence[Candidate], seeds: range, scorer: Metric, train: Train, start: float = 1
+) -> list[Candidate]:
+    """The candidates, trained with every seed. Each that has no rate gets the best one that is found.
+
+    `start` multiplies the first guess.
+    """
+    searches = {each.trial: _Search(each.trial, scorer, start) for each in candidates if not each.trial.lr}
     fixed = [trial for each in candidates if each.trial.lr for trial in _seeded(each.trial, seeds)]
     repeats = [trial for first in searches for trial in _seeded(first, seeds[1:])] * _FINALISTS
     records: Records = {}
@@ -54,8 +59,8 @@ def tuned(candidates: Sequence[Candidate], seeds: range, scorer: Metric, train: 
 class _Search:
     """Climbs a ladder of rates until the best has a worse one on either side. Two rungs double the rate."""
 
-    def __init__(self, trial: Trial, scorer: Metric) -> None:
-        self._trial, self._scorer = trial, scorer
+    def __init__(self, trial: Trial, scorer: Metric, start: float) -> None:
+        self._trial, self._scorer, self._start = trial, scorer, start
         self._rungs: list[int] = []
         self.trials_left = 0
         """An estimate, of those after the present round."""
@@ -68,7 +73,7 @@ class _Search:
 
     def _wanted(self, records: Records) -> list[int]:
         if not self._rungs:
-            first = 2 * round(math.log2(_guess(self._trial) / _usual_rate(self._trial)))
+            first = 2 * round(math.log2(self._start * _guess(self._trial) / _usual_rate(self._trial)))
             return [first - 4, first, first + 4]
         best = self._ranked(records)[0]
         if best % 2:

@@ -24,6 +24,8 @@ class Rules:
     """That of a model which ignores its inputs."""
     searched: bool = False
     """Whether each row is the best of several rates, and so more likely to be lucky."""
+    untuned: bool = False
+    """Whether it is instead that of the model before training, which errs on the same examples."""
 
     def choices(self, rows: Sequence[Row]) -> tuple[Choice, ...]:
         """What each rule picks."""
@@ -58,6 +60,13 @@ class Rules:
             return (
                 f"The validation labels are too alike to measure {self.scorer.title}. "
                 "Raise `val_fraction`, or choose another `metric`."
+            )
+        if self.untuned and trivial is not None:
+            if any(self._lead(row) > 0 for row in rows if not row.diverged):
+                return None
+            return (
+                f"Even the baseline learns nothing: no trial beats the validation {self.scorer.title} of the "
+                f"pretrained model, {self.scorer.show(trivial)}. Train for longer, or try more data."
             )
         margin = _STANDARD_ERRORS + (0.5 if self.searched else 0)
         if trivial is None or self._lead(baseline) > margin * (baseline.val_error or 0):
@@ -172,6 +181,7 @@ def rules_for(settings: Settings, subject: Subject) -> Rules:
         scorer=subject.scorer,
         trivial_score=subject.trivial_score,
         searched=not settings.lr,
+        untuned=subject.task == "next-token",
     )
 
 

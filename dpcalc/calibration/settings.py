@@ -1,14 +1,21 @@
 """From a user's options to the validated settings of a sweep."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 
 from dpcalc.calibration.federation_settings import FederationSettings, federation_settings
 from dpcalc.calibration.trials import Clip
 from dpcalc.errors import InputError
-from dpcalc.options.calibration import Clipping, FederatedSweepOptions, Mechanism, Optimizer, Rule
+from dpcalc.options.calibration import (
+    HUGGING_FACE,
+    Clipping,
+    FederatedSweepOptions,
+    Mechanism,
+    Optimizer,
+    Rule,
+)
 from dpcalc.options.option import Values, options_of
 from dpcalc.runs import limits
 
@@ -18,6 +25,8 @@ class Settings:
     """What is empty or None has a default that depends on the rest."""
 
     model: str | Callable[[], object] | None = None
+    lora: int | None = None
+    backbone: str | None = None
     hidden: tuple[int, ...] = ()
     pca: int | None = None
     pca_sigma: float = 7.0
@@ -56,6 +65,15 @@ class Settings:
     ray_address: str | None = None
 
     @property
+    def fine_tunes(self) -> bool:
+        return isinstance(self.model, str) and self.model.startswith(HUGGING_FACE)
+
+    @property
+    def rate_factor(self) -> float:
+        """Pretrained weights take smaller steps than new ones, which adapters are."""
+        return 1 / 16 if self.fine_tunes and not self.lora else 1
+
+    @property
     def each_seed(self) -> range:
         return range(self.seed, self.seed + self.seeds)
 
@@ -74,6 +92,8 @@ def describe_sweep(values: Values) -> Settings:
     if "ray_address" in values:
         own.setdefault("engine", "ray")
     settings = Settings(**own)
+    if settings.fine_tunes and not {"optimizer", "momentum"} & set(values):
+        settings = replace(settings, optimizer="adam")
     _check_together(settings, set(values))
     return settings
 
@@ -83,6 +103,8 @@ def _check_together(settings: Settings, given: set[str]) -> None:
     private = "dp-sgd" in settings.mechanism
     needs = [
         ("hidden", settings.model in (None, "mlp"), "`model` mlp"),
+        ("lora", settings.fine_tunes, "a `model` hf:NAME"),
+        ("backbone", not settings.fine_tunes, "a `model` of its features, such as logistic or mlp"),
         ("pca_sigma", settings.pca is not None, "`pca`"),
         ("noise_layers", "hidden" in settings.mechanism, "`mechanism` hidden"),
         ("momentum", settings.optimizer == "sgd" or not settings.momentum, "`optimizer` sgd"),

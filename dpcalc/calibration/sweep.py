@@ -51,7 +51,7 @@ def run_sweep(
     def trained(sweeps: Sequence[Sweep]) -> list[Sweep]:
         """All in the same rounds, and with the rates that were found."""
         candidates = [each for sweep in sweeps for each in (*sweep.centralized, *sweep.candidates)]
-        found = iter(tuned(candidates, settings.each_seed, subject.scorer, train))
+        found = iter(tuned(candidates, settings.each_seed, subject.scorer, train, settings.rate_factor))
         return [
             replace(
                 sweep,

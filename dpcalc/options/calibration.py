@@ -38,6 +38,8 @@ Clipping = Literal["flat", "per-layer"]
 Optimizer = Literal["sgd", "adam"]
 Rule = Literal["budget", "tolerance", "max-snr"]
 
+HUGGING_FACE = "hf:"
+"""Starts the name or the folder of a pretrained model."""
 ROUNDS = Limit(least=1, most=10_000)
 _MODELS = ("logistic", "mlp", "cnn-small", "cnn-medium", "cnn-large", "cnn1d")
 _METRICS = ("accuracy", "balanced-accuracy", "auc", "f1", "r2", "loss")
@@ -83,6 +85,12 @@ def _read_model(name: str, value: object) -> object:
     return value
 
 
+def _read_backbone(name: str, value: object) -> str:
+    if not isinstance(value, str) or not value.strip().startswith(HUGGING_FACE):
+        raise InputError(f"`{name}` must be hf:NAME, for a Hugging Face model or folder, not {shown(value)}.")
+    return value.strip()
+
+
 def _read_address(name: str, value: object) -> str:
     found = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):(\d{1,5})", str(value).strip())
     if not found or not 0 < int(found[1]) < 65536:
@@ -111,8 +119,21 @@ class _TrialOptions(TypedDict, total=False):
         Word | Callable[[], object],
         _model(
             Kind(_read_model, "NAME", _MODELS),
-            f"{', '.join(_MODELS)}, or package.module:factory.",
-            default="cnn1d for windows, else mlp",
+            f"{', '.join(_MODELS)}, package.module:factory, or hf:NAME from Hugging Face.",
+            default="cnn1d for windows, logistic on a `backbone`, else mlp",
+        ),
+    ]
+    lora: Annotated[
+        Number,
+        _model(
+            Count(Limit(least=1, most=1024), "RANK"), "Freeze an hf: model, and train adapters of this rank."
+        ),
+    ]
+    backbone: Annotated[
+        Word,
+        _model(
+            Kind(_read_backbone, "hf:NAME"),
+            "A frozen encoder of text or images. Trials train on its features.",
         ),
     ]
     hidden: Annotated[
@@ -156,7 +177,9 @@ class _TrialOptions(TypedDict, total=False):
     epochs: Annotated[
         Number,
         _trials(
-            _EPOCHS, "The work of each trial.", default="5 to 30, and at least a tenth of `target_epochs`"
+            _EPOCHS,
+            "The work of each trial.",
+            default="5 to 30, or 3 for an hf: model, and at least a tenth of `target_epochs`",
         ),
     ]
     steps: Annotated[
@@ -172,7 +195,9 @@ class _TrialOptions(TypedDict, total=False):
             default="near the root of N, at least 64, or 32 at a client",
         ),
     ]
-    optimizer: Annotated[Word, _trials(Choice(get_args(Optimizer)), "sgd or adam.", default="sgd")]
+    optimizer: Annotated[
+        Word, _trials(Choice(get_args(Optimizer)), "sgd or adam.", default="sgd, or adam for an hf: model")
+    ]
     momentum: Annotated[
         Number, _trials(Real(Limit(least=0, most=1, below=True)), "The momentum of sgd.", default="0")
     ]

@@ -93,6 +93,10 @@ class DataOptions(TypedDict, total=False):
             default="one named label or target, or a last one named class or y",
         ),
     ]
+    text: Annotated[Word, _table(_COLUMN, "The column of text, for a pretrained `model` or `backbone`.")]
+    max_tokens: Annotated[
+        Number, _table(Count(Limit(least=2, most=1e6)), "Cut each text at this length.", default="128")
+    ]
     columns: Annotated[Words, _table(_COLUMNS, "The feature columns.", default="all but IDs and times")]
     drop: Annotated[Words, _table(_COLUMNS, "Columns to leave out.")]
     keep: Annotated[Words, _table(_COLUMNS, "Columns to use although they look like IDs or times.")]

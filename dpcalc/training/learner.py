@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from dpcalc.calibration.scores import Answers
 from dpcalc.training.models import clone, evaluating
 from dpcalc.training.objectives import Objective
-from dpcalc.training.sampling import spaced
+from dpcalc.training.sampling import TakesTokens, chunks, spaced
 
 _SCORED_AT_ONCE = 256
 
@@ -29,6 +29,11 @@ class Learner:
                     found.setdefault(layer, {})[name] = parameter
         return found
 
+    @property
+    def is_costly(self) -> bool:
+        """Whether an example takes more time than the overhead of a whole step."""
+        return isinstance(self.model, TakesTokens)
+
     def copy(self) -> "Learner":
         return replace(self, model=clone(self.model))
 
@@ -39,14 +44,17 @@ class Learner:
     def answers(self, x: Tensor, y: Tensor, most: int | None = None) -> Answers:
         """On the examples, or on `most` of them at even steps, in evaluation mode."""
         chosen = spaced(len(x), most or len(x)).to(x.device)
-        losses, predictions = [], []
+        losses, predictions, places = [], [], []
         with evaluating(self.model):
-            for part in torch.split(chosen, _SCORED_AT_ONCE):
-                outputs = self.model(x.index_select(0, part)).double()
-                losses.append(self.objective.losses(outputs, y[part]))
-                predictions.append(self.objective.predictions(outputs))
+            for block in torch.split(chosen, _SCORED_AT_ONCE):
+                for examples, part in chunks(self.model, x.index_select(0, block), block, _SCORED_AT_ONCE):
+                    outputs = self.model(examples).double()
+                    losses.append(self.objective.losses(outputs, y[part]))
+                    predictions.append(self.objective.predictions(outputs))
+                    places.append(part)
+        order = torch.cat(places).argsort()
         return Answers(
-            losses=torch.cat(losses).cpu().numpy(),
-            predictions=torch.cat(predictions).cpu().numpy(),
+            losses=torch.cat(losses)[order].cpu().numpy(),
+            predictions=torch.cat(predictions)[order].cpu().numpy(),
             labels=y[chosen].cpu().numpy(),
         )

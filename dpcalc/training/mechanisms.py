@@ -42,7 +42,7 @@ class Noiseless:
         if len(x) < (2 if self._mixes else 1):  # A batch norm cannot take one example.
             return
         with self.noisy_forward():
-            for examples, labels in chunks(x, y, _CHUNK):
+            for examples, labels in chunks(self.model, x, y, _CHUNK):
                 outputs = self.model(examples if self._mixes else padded(examples))[: len(labels)]
                 loss = self.objective.losses(outputs, self.targets(labels, outputs)).sum()
                 found = torch.autograd.grad(loss / self.trial.batch_size, self.parameters, allow_unused=True)

@@ -177,7 +177,30 @@ class Regression(Objective):
         return metrics.snr_db(answers.labels, answers.predictions)
 
 
+class NextToken(Objective):
+    """A text is its own label, so the model returns its loss: the mean cross-entropy of its tokens."""
+
+    task = "next-token"
+    metrics = ("loss",)
+    metric = "loss"
+    outputs = 1
+
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return outputs[:, 0]
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def check_outputs(self, shape: tuple[int, ...], examples: int) -> None:
+        assert shape == (examples, 1)
+
+    def made_up_labels(self, outputs: Tensor) -> Tensor:
+        return torch.zeros(len(outputs), dtype=torch.int64)
+
+
 def objective_for(data: Data) -> Objective:
+    if data.task == "next-token":
+        return NextToken()
     if data.task == "regression":
         return Regression()
     return Classification(len(data.classes))

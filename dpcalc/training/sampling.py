@@ -1,10 +1,20 @@
 """Which examples are taken."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+PADDING = -1
+"""Fills a row of token ids up, after the end of its text."""
+TOKENS_TRIED = 8
+"""As much of a text as it takes to try a model out."""
+_TOKENS_AT_ONCE = {"cpu": 512, "cuda": 4096}
+
+
+class TakesTokens(nn.Module):
+    """A model whose outputs do not depend on how much `PADDING` its rows have."""
 
 
 def poisson_batch(size: int, q: float, random: np.random.Generator) -> Tensor:
@@ -15,12 +25,30 @@ def poisson_batch(size: int, q: float, random: np.random.Generator) -> Tensor:
     return torch.from_numpy(random.choice(size, random.binomial(size, q), replace=False, shuffle=False))
 
 
-def chunks(x: Tensor, y: Tensor, most: int) -> Iterable[tuple[Tensor, Tensor]]:
-    """A batch in even parts of at most `most` examples. An empty batch has none."""
+def chunks(model: nn.Module, x: Tensor, y: Tensor, most: int) -> Iterable[tuple[Tensor, Tensor]]:
+    """A batch in parts of at most `most` examples, in any order. An empty batch has none."""
+    if isinstance(model, TakesTokens):
+        return ((rows, y[places]) for places, rows in by_length(x, most))
     parts = -(-len(x) // most)
     if parts <= 1:
         return [(x, y)] * parts
     return zip(x.tensor_split(parts), y.tensor_split(parts), strict=True)
+
+
+def by_length(rows: Tensor, most: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Texts of like length together, so that little work goes on padding: their places, and their rows.
+
+    >>> rows = torch.tensor([[7, -1, -1], [7, 8, 9], [7, 8, -1]])
+    >>> [(places.tolist(), part.tolist()) for places, part in by_length(rows, 2)]
+    [([1, 2], [[7, 8, 9], [7, 8, -1]]), ([0], [[7]])]
+    """
+    lengths, order = (rows != PADDING).sum(dim=1).sort(descending=True, stable=True)
+    widths, start = lengths.tolist(), 0
+    while start < len(rows):
+        count = max(1, min(most, _TOKENS_AT_ONCE[rows.device.type] // widths[start]))
+        places = order[start : start + count]
+        yield places, rows[places, : widths[start]]
+        start += count
 
 
 def padded(x: Tensor) -> Tensor:

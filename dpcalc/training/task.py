@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
@@ -16,14 +16,15 @@ from dpcalc.errors import InputError
 from dpcalc.training import feature_maps, models, pca
 from dpcalc.training.clipping.probe import refuse_mixing
 from dpcalc.training.data import Data, Split
+from dpcalc.training.data.inputs import Fit, fit_inputs
 from dpcalc.training.devices import choose_device
 from dpcalc.training.fingerprints import fingerprint
 from dpcalc.training.learner import Learner
 from dpcalc.training.mechanisms import noise_sites
-from dpcalc.training.objectives import Objective, objective_for
+from dpcalc.training.objectives import NextToken, Objective, objective_for
 from dpcalc.training.own_loss import Loss, OwnLoss
 from dpcalc.training.partition import Share, deal, part, person_among
-from dpcalc.training.sampling import a_few
+from dpcalc.training.sampling import TOKENS_TRIED, a_few
 from dpcalc.training.streams import Streams
 
 _LARGEST_GRAM = 10_000
@@ -70,6 +71,19 @@ class Task:
         return pca.gram_matrix(self.data.train.x)
 
 
+def fit_for(settings: Settings) -> Fit:
+    """How examples become the model's inputs. transformers takes seconds to import, so only on demand."""
+    if settings.backbone:
+        from dpcalc.training.pretrained.backbone import fit_features
+
+        return partial(fit_features, settings)
+    if settings.fine_tunes:
+        from dpcalc.training.pretrained.tuning import fit_tokens
+
+        return partial(fit_tokens, str(settings.model))
+    return fit_inputs
+
+
 def prepare(data: Data, settings: Settings, loss: Loss | None = None) -> tuple[Task, Subject]:
     """Under `repeatable`, build the models, and refuse at once what they or the data cannot do."""
     device = choose_device(settings.device)
@@ -78,12 +92,14 @@ def prepare(data: Data, settings: Settings, loss: Loss | None = None) -> tuple[T
     if loss is not None:
         objective = OwnLoss(objective, loss)
     objective.choose_metric(settings.metric, data.train.y)
-    model = settings.model or (
-        "cnn1d" if data.kind == "window" and not (settings.hidden or settings.pca) else "mlp"
-    )
+    factory = model = settings.model or _usual_model(data, settings)
+    if settings.fine_tunes:
+        from dpcalc.training.pretrained.tuning import Tuned
+
+        factory = Tuned(str(model), objective, settings.lora)
     initial = {
         seed: models.initial_model(
-            model, sample, objective, hidden=settings.hidden or (128,), seed=seed, arguments=data.arguments
+            factory, sample, objective, hidden=settings.hidden or (128,), seed=seed, arguments=data.arguments
         )
         for seed in settings.each_seed
     }
@@ -105,6 +121,12 @@ def prepare(data: Data, settings: Settings, loss: Loss | None = None) -> tuple[T
     task = Task(
         data=data, models=initial, objective=objective, device=device, feature_image=image, shares=shares
     )
+    trivial = _trivial_score(Learner(first, objective), data.val, device)
+    untuned = (
+        [f"Before any training, the model's validation loss is {trivial:.3f}."]
+        if isinstance(objective, NextToken)
+        else []
+    )
     return task, Subject(
         task=objective.task,
         metric=objective.metric,
@@ -120,10 +142,10 @@ def prepare(data: Data, settings: Settings, loss: Loss | None = None) -> tuple[T
         unit=data.unit,
         examples_per_row=data.examples_per_row,
         person=person_among(shares, data),
-        trivial_score=objective.trivial_score(data.val.y),
+        trivial_score=trivial,
         feature_image=None if image is None else feature_maps.as_grid(image.mean(dim=0)),
         fingerprints=fingerprints,
-        notes=(*data.notes, *data.quoting_notes, *_check_noise_sites(first, settings)),
+        notes=(*data.notes, *untuned, *data.quoting_notes, *_check_noise_sites(first, settings)),
         quoting_notes=data.quoting_notes,
     )
 
@@ -137,13 +159,32 @@ def _check_task(data: Data, settings: Settings, loss: object) -> None:
         raise InputError(
             "`mechanism` labels turns classes into shares, which `loss` does not take. Leave one out."
         )
-    if settings.federation and settings.federation.stop_at_accuracy and data.task == "regression":
-        raise InputError("A regression has no accuracy. Leave `stop_at_accuracy` out.")
+    if loss is not None and data.task == "next-token":
+        raise InputError("`task` next-token has its own loss. Leave `loss` out.")
+    if settings.federation and settings.federation.stop_at_accuracy and data.task != "classification":
+        raise InputError("Only classification has an accuracy. Leave `stop_at_accuracy` out.")
+
+
+def _usual_model(data: Data, settings: Settings) -> str:
+    if settings.backbone and not settings.hidden:
+        return "logistic"
+    return "cnn1d" if data.kind == "window" and not (settings.hidden or settings.pca) else "mlp"
+
+
+def _trivial_score(learner: Learner, val: Split, device: torch.device) -> float | None:
+    """What is to be had without the data. A language model is of use as it comes."""
+    if not isinstance(learner.objective, NextToken):
+        return learner.objective.trivial_score(val.y)
+    learner = learner.copy()
+    learner.model.to(device)
+    return learner.answers(val.x.to(device), val.y.to(device)).loss
 
 
 def _sample(data: Data, settings: Settings) -> Tensor:
     """A few training examples, in the shape that the model will see."""
     sample = a_few(data.train.x)
+    if settings.fine_tunes:
+        sample = sample[:, :TOKENS_TRIED]
     if (data.arguments or not sample.is_floating_point()) and (settings.pca or "input" in settings.mechanism):
         option = "`pca`" if settings.pca else "`mechanism` input"
         found = "several" if data.arguments else "integers"

@@ -50,7 +50,7 @@ class Clipper:
         self, x: Tensor, y: Tensor, totals: dict[nn.Parameter, Tensor], weight: float
     ) -> None:
         """Add `weight` times the sum of the examples' clipped gradients to `totals`."""
-        for examples, labels in chunks(x, y, self._chunk):
+        for examples, labels in chunks(self._learner.model, x, y, self._chunk):
             gradients = self._gradients(examples, labels)
             for group, bound in zip(self._groups, self.bounds, strict=True):
                 norms = _norms(gradients, group)
@@ -76,7 +76,7 @@ class Clipper:
         chosen = spaced(len(x), _MEDIAN_EXAMPLES)
         found: list[list[float]] = [[] for _ in self._groups]
         with Streams().as_default("median", x.device):
-            for examples, labels in chunks(x[chosen], y[chosen], self._chunk):
+            for examples, labels in chunks(self._learner.model, x[chosen], y[chosen], self._chunk):
                 gradients = self._gradients(examples, labels)
                 for values, group in zip(found, self._groups, strict=True):
                     norms = _norms(gradients, group)

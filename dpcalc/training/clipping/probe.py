@@ -12,6 +12,7 @@ from dpcalc.training.calling import Called
 from dpcalc.training.clipping.methods import Method, by_layer, by_torch_func, one_by_one
 from dpcalc.training.learner import Learner
 from dpcalc.training.models import BatchNorm, clone, trainable
+from dpcalc.training.sampling import TOKENS_TRIED, TakesTokens
 from dpcalc.training.streams import Streams
 
 Result = TypeVar("Result")
@@ -27,6 +28,7 @@ _WORKING_MEMORY = {"cpu": 16 << 20, "cuda": 1 << 30}
 def examine(learner: Learner, x: Tensor, y: Tensor) -> tuple[list[Method], int]:
     """Refuse a model that mixes examples. For any other, give its methods and its chunk size."""
     learner = Learner(_jittered(learner.model, x.device), learner.objective)
+    x = x[:, :TOKENS_TRIED] if isinstance(learner.model, TakesTokens) else x
     _refuse_mixing(learner.model, x)
     methods = _usable_methods(learner, x, y)
     return methods, _chunk_size(learner, methods[0], x, y)

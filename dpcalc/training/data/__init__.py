@@ -6,6 +6,7 @@ from typing import Any, Unpack
 from dpcalc.errors import InputError
 from dpcalc.options.data import DataOptions
 from dpcalc.training.data.assembly import assemble
+from dpcalc.training.data.inputs import Fit, fit_inputs
 from dpcalc.training.data.records import Data, Split
 from dpcalc.training.data.settings import describe_data
 from dpcalc.training.data.sources import read
@@ -14,7 +15,12 @@ __all__ = ["Data", "Split", "load"]
 
 
 def load(
-    data: Any = None, *, seed: int = 0, clients_by: str | None = None, **options: Unpack[DataOptions]
+    data: Any = None,
+    *,
+    seed: int = 0,
+    clients_by: str | None = None,
+    fit: Fit = fit_inputs,
+    **options: Unpack[DataOptions],
 ) -> Data:
     """Read, split and scale the data.
 
@@ -41,4 +47,4 @@ def load(
         raise InputError("The data comes with a test set, so `test_fraction` has no use. Leave it out.")
     if source.val is not None and settings.val_fraction:
         raise InputError("The data comes with a validation set, so `val_fraction` has no use. Leave it out.")
-    return assemble(source, settings, seed)
+    return assemble(source, settings, seed, fit)

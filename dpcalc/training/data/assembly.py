@@ -12,7 +12,7 @@ import torch
 from dpcalc.errors import InputError
 from dpcalc.training.data import people
 from dpcalc.training.data.amounts import fit_scale
-from dpcalc.training.data.inputs import Inputs, check_alike, fit_inputs
+from dpcalc.training.data.inputs import Fit, Inputs, check_alike, fit_inputs
 from dpcalc.training.data.labels import (
     check_classes,
     label_notes,
@@ -32,10 +32,11 @@ Targets = Callable[[Coded, Array], Array]
 _FEW_VALIDATION_EXAMPLES = 50
 
 
-def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
+def assemble(source: Source, settings: DataSettings, seed: int, fit: Fit = fit_inputs) -> Data:
     """Split, fit the scaling to the training split, and apply it to all three."""
     main, window = source.train, settings.window
-    check_classes(main.labels, "The data")
+    if settings.task != "next-token":
+        check_classes(main.labels, "The data")
     if settings.task == "regression" and main.labels.amounts is None:
         raise InputError("This data's labels are classes, so `task` cannot be regression. Leave it out.")
     # Each choice has its own stream, so that a given test set cannot move the other splits.
@@ -63,7 +64,7 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
     if window:
         check_trained(main.labels, parts.train, window)
     targets = _fit_targets(main.labels, parts.train, window)
-    inputs, input_notes = fit_inputs(main, parts.train, settings)
+    inputs, input_notes = fit(main, parts.train, settings)
     group_names = () if main.groups is None else main.groups.names
     with np.errstate(over="ignore"):
         splits = {name: _split(*choice, inputs, targets, ids) for name, choice in chosen.items()}
@@ -83,8 +84,8 @@ def assemble(source: Source, settings: DataSettings, seed: int) -> Data:
         train=train,
         val=val,
         test=test,
-        classes=main.labels.names,
-        task=main.task,
+        classes=() if settings.task == "next-token" else main.labels.names,
+        task="next-token" if settings.task == "next-token" else main.task,
         label=main.label,
         group_names=group_names,
         kind=main.kind,

@@ -26,7 +26,8 @@ _GROUND_SAMPLE = 100
 class Geometry:
     """The size and colours that every image is brought to."""
 
-    size: tuple[int, int]
+    size: tuple[int, int] | None
+    """None leaves each image its own."""
     grey: bool
     spans: dict[str, tuple[float, float]]
     """The values that become black and white, for each mode with more than 8 bits."""
@@ -40,7 +41,9 @@ class ImageFiles:
 
     paths: list[Path]
 
-    def geometry(self, train: Array, side: int | None) -> tuple[Geometry, tuple[str, ...]]:
+    def geometry(
+        self, train: Array, side: int | None, *, own_sizes: bool = False
+    ) -> tuple[Geometry, tuple[str, ...]]:
         """The usual size and the colours of the training images, and notes on what that changes."""
         sizes, grey = [], True
         extremes: dict[str, list[float]] = {}
@@ -58,7 +61,8 @@ class ImageFiles:
         shrink = min(_LARGEST_SIDE / max(width, height), 1)
         size = (side, side) if side else (max(round(width * shrink), 1), max(round(height * shrink), 1))
         notes = []
-        if not side and set(sizes) != {size}:
+        own_sizes = own_sizes and not side
+        if not (side or own_sizes) and set(sizes) != {size}:
             notes.append(
                 f"Images are resized to {size[0]} by {size[1]} pixels; `image_size` sets another size."
             )
@@ -72,16 +76,23 @@ class ImageFiles:
             )
         if ground := _ground(transparent):
             notes.append(f"Transparent pixels are read as {ground}.")
-        return Geometry(size=size, grey=grey, spans=spans, ground=ground or "white"), tuple(notes)
+        return Geometry(
+            size=None if own_sizes else size, grey=grey, spans=spans, ground=ground or "white"
+        ), tuple(notes)
 
     def decode(self, positions: Array, geometry: Geometry) -> Array:
         """Pixels from 0 to 255, as (N, C, H, W)."""
+        assert geometry.size
         (width, height), channels = geometry.size, 1 if geometry.grey else 3
         check_size(len(positions) * height * width * channels)
         pixels = np.empty((len(positions), height, width, channels), dtype=np.uint8)
         for place, position in enumerate(positions):
             pixels[place] = _pixels(self.paths[position], geometry).reshape(height, width, channels)
         return np.moveaxis(pixels, 3, 1)
+
+    def each(self, positions: Array, geometry: Geometry) -> Iterator[Array]:
+        """Pixels from 0 to 255, as (H, W) or (H, W, 3)."""
+        return (_pixels(self.paths[position], geometry) for position in positions)
 
 
 def read_images(folder: Path) -> Source:
@@ -164,8 +175,8 @@ def _ground(paths: list[Path]) -> str | None:
 
 def _pixels(path: Path, geometry: Geometry) -> Array:
     with _open(path) as file:
-        # JPEG decodes much faster at a fraction of its size.
-        file.draft(None, geometry.size[::-1] if _on_its_side(file) else geometry.size)
+        if geometry.size:  # JPEG decodes much faster at a fraction of its size.
+            file.draft(None, geometry.size[::-1] if _on_its_side(file) else geometry.size)
         image = ImageOps.exif_transpose(file)
         if depth := _depth(image):  # Converting to 8 bits would clip, not scale.
             if depth not in geometry.spans:
@@ -178,4 +189,4 @@ def _pixels(path: Path, geometry: Geometry) -> Array:
             image = Image.alpha_composite(
                 Image.new("RGBA", image.size, geometry.ground), image.convert("RGBA")
             )
-        return np.asarray(image.convert("L" if geometry.grey else "RGB").resize(geometry.size))
+        return np.asarray(image.convert("L" if geometry.grey else "RGB").resize(geometry.size or image.size))

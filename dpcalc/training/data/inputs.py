@@ -13,11 +13,18 @@ from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.windows import windows_per_row
 
 Inputs = Callable[[Examples, Array], torch.Tensor]
+Fit = Callable[[Examples, Array, DataSettings], tuple[Inputs, tuple[str, ...]]]
+"""`fit_inputs`, or what a pretrained model puts in its place."""
 
 
 def fit_inputs(examples: Examples, train: Array, settings: DataSettings) -> tuple[Inputs, tuple[str, ...]]:
     """The function from examples and positions to inputs, and notes on what it does."""
     features, window = examples.features, settings.window
+    if examples.kind == "text":
+        raise InputError(
+            "Text needs a pretrained model. Give hf:NAME as `model` to fine-tune one, or as `backbone` to "
+            "train on its features."
+        )
     if isinstance(features, np.ndarray):
         return _for_arrays(examples, train, unscaled=settings.unscaled or bool(examples.arguments)), ()
     if isinstance(features, dict):
@@ -66,6 +73,8 @@ def check_alike(train: Examples, held_out: Examples) -> None:
 
 
 def _form(examples: Examples) -> str:
+    if examples.kind == "text":
+        return "text"
     if examples.arguments:
         inputs = (
             f"{each.name or 'one'} of {each.dtype} and shape {each.shape}" for each in examples.arguments

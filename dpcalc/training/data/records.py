@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dpcalc.calibration.subject import Person
 from dpcalc.options.data import TaskName
 
-Kind = Literal["table", "image", "window"]
+Kind = Literal["table", "image", "window", "text"]
 Array = NDArray[Any]
 
 

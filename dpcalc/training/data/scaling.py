@@ -52,13 +52,13 @@ def standardiser(source: Array, train: Array) -> Callable[[Array], Array]:
     return standardise
 
 
-def divisor(values: Array, train: Array) -> float:
+def divisor(values: Array, train: Array, largest_scaled: float = _LARGEST_SCALED_PIXEL) -> float:
     """What images are divided by, from those at the positions `train`."""
     if values.dtype == np.uint8:
         return BYTE_PEAK
     pieces = (values[train[part]] for part in chunks(len(train), values[0].size))
     peak = max(max(float(piece.max()), -float(piece.min())) for piece in pieces)
-    return peak if peak > _LARGEST_SCALED_PIXEL else 1
+    return peak if peak > largest_scaled else 1
 
 
 def chunks(count: int, width: int) -> list[slice]:

@@ -14,6 +14,8 @@ class DataSettings:
 
     task: TaskName | None = None
     label: str | None = None
+    text: str | None = None
+    max_tokens: int | None = None
     columns: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
@@ -40,6 +42,10 @@ class DataSettings:
     test_fraction: float | None = None
     limit: int | None = None
 
+    @property
+    def text_column(self) -> str | None:
+        return self.text or ("text" if self.task == "next-token" else None)
+
 
 def describe_data(options: Mapping[str, object]) -> DataSettings:
     """Validate the options, before any data is read.
@@ -48,8 +54,12 @@ def describe_data(options: Mapping[str, object]) -> DataSettings:
     100
     """
     settings = DataSettings(**read(DataOptions, options))
-    if settings.task == "next-token":
-        raise InputError(f"dpcalc cannot train for `task` {settings.task} yet. Use classification.")
+    if settings.text_column:
+        for name in ("columns", "keep", "categorical", "window"):
+            if getattr(settings, name):
+                raise InputError(f"With text, the model reads that alone. Leave `{name}` out.")
+    if settings.task == "next-token" and settings.label:
+        raise InputError("Under `task` next-token, a text is its own label. Leave `label` out.")
     if settings.stride and not settings.window:
         raise InputError("`stride` is the step from one window to the next. Give `window` too.")
     if (settings.val_fraction or 0) + (settings.test_fraction or 0) >= 1:

@@ -3,8 +3,9 @@
 import os
 import sys
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import Dataset
 
@@ -13,14 +14,18 @@ from dpcalc.training.data.arrays import GROUPS, read_arrays
 from dpcalc.training.data.cifar import cifar_batches, read_cifar
 from dpcalc.training.data.digits import read_digits
 from dpcalc.training.data.idx import idx_sets, read_idx
-from dpcalc.training.data.labels import listed
+from dpcalc.training.data.labels import is_number, listed
 from dpcalc.training.data.npz import read_npz
 from dpcalc.training.data.records import Examples, Source
 from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.torch_dataset import read_dataset
 
+if TYPE_CHECKING:
+    from dpcalc.training.data.tables.table import Table
+
 _TABLE_OPTIONS = (
     "label",
+    "text",
     "group",
     "person",
     "columns",
@@ -61,7 +66,13 @@ def read(data: Any, settings: DataSettings, seed: int, like: Examples | None = N
         # The folders above it may name the user.
         notes = (f"The data is {listed([path.absolute().name])}.", *source.train.notes)
         return replace(source, train=replace(source.train, notes=notes))
+    if type(data).__module__.startswith("datasets."):
+        return _read_hugging_face(data, settings, like)
+    if settings.task == "next-token" and _are_texts(data):
+        return _read_texts(data, None, settings, like)
     arrays = isinstance(data, tuple | list) and len(data) in (2, 3)
+    if arrays and len(data) == 2 and _are_texts(data[0]):
+        return _read_texts(data[0], data[1], settings, like)
     if _is_frame(data) or (arrays and len(data) == 2 and _is_frame(data[0])):
         return _read_table(data, settings, like)
     if arrays and settings.person and like is None and (settings.person, len(data)) != (GROUPS, 3):
@@ -80,7 +91,7 @@ def read(data: Any, settings: DataSettings, seed: int, like: Examples | None = N
         return Source(train=read_dataset(data, settings, seed))
     raise InputError(
         f"`data` cannot be a {type(data).__name__} like this one. Give a path, a pair (features, labels), "
-        "a DataFrame or a torch Dataset; for a DataLoader, give its dataset."
+        "a DataFrame, or a Dataset of torch or Hugging Face; for a DataLoader, give its dataset."
     )
 
 
@@ -110,7 +121,6 @@ def _read_path(path: Path, settings: DataSettings, like: Examples | None) -> Sou
 
 def _read_table(data: Any, settings: DataSettings, like: Examples | None) -> Source:
     """From a file, a DataFrame, or a DataFrame and its labels."""
-    from dpcalc.training.data.tables.examples import table_examples
     from dpcalc.training.data.tables.formats import read_file
     from dpcalc.training.data.tables.frame import GIVEN_LABELS, read_frame, read_frame_and_labels
 
@@ -120,7 +130,42 @@ def _read_table(data: Any, settings: DataSettings, like: Examples | None) -> Sou
         table = read_frame(data)
     else:
         table, settings = read_frame_and_labels(*data), replace(settings, label=GIVEN_LABELS)
-    return Source(train=table_examples(table, settings, like))
+    return Source(train=_examples(table, settings, like))
+
+
+def _examples(table: "Table", settings: DataSettings, like: Examples | None) -> Examples:
+    from dpcalc.training.data.tables.examples import table_examples
+    from dpcalc.training.data.texts import text_examples
+
+    return (text_examples if settings.text_column else table_examples)(table, settings, like)
+
+
+def _read_texts(texts: Any, labels: Any, settings: DataSettings, like: Examples | None) -> Source:
+    import pandas as pd
+
+    settings = replace(settings, text=settings.text or "text")
+    frame = pd.DataFrame({settings.text: list(texts)})
+    return _read_table(frame if labels is None else (frame, labels), settings, like)
+
+
+def _read_hugging_face(data: Any, settings: DataSettings, like: Examples | None) -> Source:
+    from dpcalc.training.data.hugging_face import parts_of, read_hugging_face
+
+    def examples(dataset: Any, like: Examples | None) -> Examples:
+        found = read_hugging_face(dataset, settings, held_out=like is not None)
+        return found if isinstance(found, Examples) else _examples(found, settings, like)
+
+    training, *held_out = parts_of(data)
+    train = examples(training, like)
+    val, test = (None if part is None else examples(part, like or train) for part in held_out)
+    return Source(train=train, val=val, test=test)
+
+
+def _are_texts(values: Any) -> bool:
+    """Whether they are a list or an array of strings, and not of numbers that are written out."""
+    if not (isinstance(values, list | tuple) or getattr(values, "ndim", 0) == 1):
+        return False
+    return any(isinstance(each, str) and not is_number(each) for each in islice(values, 100))
 
 
 def _is_parquet_folder(folder: Path) -> bool:

@@ -1,6 +1,9 @@
 """Tables in text, as spreadsheets and programs save them."""
 
+import csv
+import io
 import re
+from collections import deque
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +14,7 @@ from dpcalc.errors import InputError
 from dpcalc.rounding import counted
 from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.tables.header import check_header, find_header
-from dpcalc.training.data.tables.table import Table, distinct_names
+from dpcalc.training.data.tables.table import Table, distinct_names, fold
 
 _HEAD_CHARACTERS = 1 << 22
 _LINED_UP = re.compile(r"(?![^\n]*[,;|])[^\n]*\S  ")
@@ -93,7 +96,8 @@ def read_delimited(text: str, title: str, settings: DataSettings, separators: st
         notes=tuple(notes),
     )
     if content.count(b"\n") > rows.max(initial=0):
-        _check_quotes(table)
+        prose = settings.text_column
+        _check_quotes(table, prose if prose and _quotes_pair_up(text, header.separator) else None)
     return table
 
 
@@ -102,11 +106,21 @@ def _spaced(text: str) -> str:
     return "\n".join(" ".join(line.split()) for line in text.splitlines())
 
 
-def _check_quotes(table: Table) -> None:
-    """Refuse a cell that has swallowed whole rows."""
+def _quotes_pair_up(text: str, separator: str) -> bool:
+    try:
+        deque(csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True), maxlen=0)
+    except csv.Error:
+        return False
+    return True
+
+
+def _check_quotes(table: Table, prose: str | None) -> None:
+    """Refuse a cell that has swallowed whole rows. In the column of `prose`, lines often look like rows."""
     cell = rf"[^\n{table.separator}]*"
     whole_row = rf"\n{cell}([{table.separator}]{cell}){{{min(len(table.header) - 1, 999)}}}"
     for name in table.cells.column_names:
+        if prose and fold(name) == fold(prose):
+            continue
         swallowed = pc.match_substring_regex(table.cells[name], rf"^[^\n]*({whole_row})+(\n[^\n]*)?$")
         if (position := pc.index(swallowed, True).as_py()) >= 0:
             raise InputError(

@@ -67,7 +67,8 @@ def table_examples(table: Table, settings: DataSettings, like: Examples | None =
         notes.append(f"Rows left out for a missing value: {incomplete.sum():,} of {len(incomplete):,}.")
     labels = _names(named[label], keep) if amounts is None else coded_amounts(amounts[keep])
     if like is None:
-        check_classes(labels, f"{table.title}, column {listed([label])}")
+        if settings.task != "next-token":
+            check_classes(labels, f"{table.title}, column {listed([label])}")
         if group and not settings.clients_are_groups:
             likely_ids.insert(0, group)
         whose = {person: ids.coded(table, person, keep)} if person else {}

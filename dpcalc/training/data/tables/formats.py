@@ -40,9 +40,22 @@ def read_file(path: Path, settings: DataSettings) -> Table:
         table = _file_table(path, read_frame(frame).cells)
     elif suffix == ".arff":
         table = _read_arff(path, text)
+    elif settings.task == "next-token" and suffix == ".txt" and not settings.text:
+        texts = [line for line in re.split(r"[\r\n]+", text) if line.strip()]
+        table = _file_table(path, pa.table({"text": pa.array(texts, pa.string())}))
+        notes.append("Each line is one text.")
+    elif settings.task == "next-token" and _has_one_column(text, str(settings.text_column)):
+        with _read_as(path, "one column of texts, with quotes around any that has a comma"):
+            separator = "\t" if suffix == ".tsv" else ","
+            frame = pd.read_csv(io.StringIO(text), sep=separator, header=None, dtype=str, na_filter=False)
+        table = _file_table(path, pa.table({frame.iat[0, 0]: pa.array(frame[0][1:], pa.string())}))
     else:
         table = read_delimited(text, str(path), settings)
     return replace(table, notes=(*notes, *table.notes))
+
+
+def _has_one_column(text: str, name: str) -> bool:
+    return re.match(rf'"?{re.escape(name)}"? *[\r\n]', text, re.IGNORECASE) is not None
 
 
 def _file_table(path: Path, cells: pa.Table) -> Table:
