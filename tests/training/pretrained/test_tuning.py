@@ -162,7 +162,7 @@ def test_long_texts_are_cut_and_counted_and_people_stay_together(tiny, reviews):
     full = int((data.train.x[:, 3] >= 0).sum())
     assert data.train.x.shape[1] == 4
     assert any(f"cut there: {full} of {len(data.train)}" in note for note in data.notes)
-    assert set(pd.Series(data.train_people).value_counts()) == {3}
+    assert set(pd.Series(data.train.people).value_counts()) == {3}
 
 
 @pytest.mark.parametrize(
