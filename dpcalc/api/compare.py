@@ -72,6 +72,11 @@ def _at_each_length(values: Values) -> list[Run]:
     if "epochs" in values and "steps" in values:
         raise InputError("Give `epochs` or `steps`, not both.")
     name = "epochs" if "epochs" in values else "steps"
+    if values.get("max_batch_size") == "auto":  # One cap serves every length.
+        if name not in values:
+            raise InputError("`max_batch_size` auto needs the length of the run: `epochs` or `steps`.")
+        [longest] = read_run(None, values | {name: max(values[name])}).trainings
+        values = values | {"max_batch_size": longest.max_batch_size}
     return [read_run(None, values | {name: length}) for length in values.get(name, ())]
 
 

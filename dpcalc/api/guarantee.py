@@ -1,5 +1,6 @@
 """The fields that every result for one run shares."""
 
+from dataclasses import replace
 from typing import Any
 
 from dpcalc.accounting import bounds
@@ -7,9 +8,14 @@ from dpcalc.accounting.analysis import analyse
 from dpcalc.accounting.interval import Interval
 from dpcalc.api import notes
 from dpcalc.budget.meter import Meter
+from dpcalc.runs import limits
 from dpcalc.runs.dp_ftrl import DpFtrl
-from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.runs.dp_sgd import DpSgd, batch_rate, steps_in
 from dpcalc.runs.run import Run
+from dpcalc.runs.samplers import Adjacency, BallsInBins, Poisson, Sampler, Shuffle
+
+_ASIDE_TOLERANCE = 5e-3
+"""For a figure that only advises, and must not slow the answer."""
 
 
 def guarantee_fields(run: Run, meter: Meter, epsilon: Interval, *more_notes: str) -> dict[str, Any]:
@@ -26,6 +32,8 @@ def guarantee_fields(run: Run, meter: Meter, epsilon: Interval, *more_notes: str
         "group_size": run.group_size,
         **(tunings[0].keys() if len(tunings := run.tunings) == 1 else {}),
         "epsilon_if_shuffled": epsilon_if_shuffled(run, meter),
+        "epsilon_if_poisson": _epsilon_in_place_of_shuffling(run, meter, Poisson()),
+        "epsilon_if_balls_in_bins": _epsilon_in_place_of_shuffling(run, meter, BallsInBins()),
         "notes": (*more_notes, *notes.on_run(run, meter, epsilon)),
     }
 
@@ -53,6 +61,26 @@ def epsilon_if_shuffled(run: Run, meter: Meter) -> float | None:
     return max(
         float(bounds.epsilon(each, meter.delta, meter.tolerance, attack=False).upper) for each in set(runs)
     )
+
+
+def _epsilon_in_place_of_shuffling(run: Run, meter: Meter, sampler: Sampler) -> float | None:
+    """What one shuffled training would spend with `sampler`, where that is proven to gain from sampling."""
+    stage = run.stages[0]
+    if len(run.stages) > 1 or not isinstance(stage, DpSgd) or stage.sampler != Shuffle():
+        return None
+    # Groups are analysed only for added or removed records, which for one record cost what zeroed ones do.
+    adjacency: Adjacency = "replace" if run.adjacency == "replace" else "add-remove"
+    if isinstance(sampler, BallsInBins):
+        is_amplified = sampler.amplifies(adjacency, run.group_size)
+    else:
+        is_amplified = run.group_size == 1 or adjacency in sampler.group_adjacencies
+    if not is_amplified or stage.q == 1 or stage.sigma < limits.SIGMA.least or not 0 < meter.delta < 1:
+        return None
+    rate = batch_rate(stage.rate.numerator, stage.rate.denominator, sampler, drop_last=False)
+    steps = steps_in(stage.stated_epochs, rate) if stage.stated_epochs else stage.steps
+    drawn = run.with_stage(0, replace(stage, sampler=sampler, rate=rate, steps=steps))
+    found = bounds.epsilon(replace(drawn, adjacency=adjacency), meter.delta, _ASIDE_TOLERANCE, attack=False)
+    return float(found.upper)
 
 
 def _totals(trainings: list[DpSgd | DpFtrl]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ The value returned meets the target when it is fed back with the same options.
 """
 
 import math
+from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
 from dpcalc.api import notes
@@ -13,7 +14,7 @@ from dpcalc.budget.meter import meter_for
 from dpcalc.budget.targets import Target, read_target
 from dpcalc.errors import InputError
 from dpcalc.options.commands import BatchSizeOptions, EpochsOptions, SigmaOptions
-from dpcalc.options.option import shows_keywords
+from dpcalc.options.option import Values, shows_keywords
 from dpcalc.options.reading import Stages, read_keywords, read_open_run, read_run
 from dpcalc.results.run import SolvedResult
 from dpcalc.runs.dp_ftrl import DpFtrl
@@ -29,7 +30,7 @@ def sigma(stages: Stages | None = None, **options: Unpack[SigmaOptions]) -> Solv
     >>> round(sigma(epsilon=2, delta=1e-5, q=0.01, steps=10_000).sigma, 2)
     2.13
     """
-    values = read_keywords(SigmaOptions, options)
+    values = _with_cap(read_keywords(SigmaOptions, options), sigma, options, stages)
     run, index = read_open_run(stages, values, ("sigma", "noise_multiplier"))
     target = read_target(values, meter_for(run, values))
     fit = fitting.least_sigma(run, index, target)
@@ -45,14 +46,14 @@ def epochs(stages: Stages | None = None, **options: Unpack[EpochsOptions]) -> So
     >>> epochs(epsilon=3, q=0.01, sigma=10, sampling="shuffle").epochs
     51.0
     """
-    values = read_keywords(EpochsOptions, options)
+    values = _with_cap(read_keywords(EpochsOptions, options), epochs, options, stages)
     run, index = read_open_run(stages, values, ("steps", "epochs"))
     target = read_target(values, meter_for(run, values))
     fit = fitting.longest(run, index, target)
     solved = fit.run.stages[index]
     assert isinstance(solved, DpSgd | DpFtrl)
-    steps, epochs = solved.steps_and_epochs()
-    return _result(fit, index, target, notes.LONGEST_RUN, steps=steps, epochs=epochs)
+    steps, passes = solved.steps_and_epochs()
+    return _result(fit, index, target, notes.LONGEST_RUN, steps=steps, epochs=passes)
 
 
 @shows_keywords
@@ -62,13 +63,27 @@ def batch_size(**options: Unpack[BatchSizeOptions]) -> SolvedResult:
     >>> batch_size(epsilon=1, dataset_size=1000, sigma=4, epochs=100).batch_size
     11
     """
-    values = read_keywords(BatchSizeOptions, options)
+    values = _with_cap(read_keywords(BatchSizeOptions, options), batch_size, options)
     if "dataset_size" not in values:
         raise InputError("Give `dataset_size`, the number of records that batches are drawn from.")
     most = min(values["dataset_size"], values.get("max_batch_size", math.inf))
     run = read_run(None, values | {"batch_size": most})
     target = read_target(values, meter_for(run, values))
     return _result(fitting.largest_batch(run, target), 0, target)
+
+
+def _with_cap(
+    values: Values, solver: Callable[..., SolvedResult], options: Mapping[str, Any], stages: object = None
+) -> Values:
+    """With a `max_batch_size` of auto chosen for the run that the solver finds under Poisson sampling."""
+    if stages is not None or values.get("max_batch_size") != "auto":
+        return values
+    uncut = solver(**{**options, "sampling": "poisson", "max_batch_size": None})
+    solved = {"sigma": uncut.sigma, "steps": uncut.steps}
+    if not values.keys() & {"q", "batch_size"}:
+        solved["batch_size"] = uncut.batch_size or 1
+    [training] = read_run(None, {key: values[key] for key in values.keys() - {"epochs"}} | solved).trainings
+    return values | {"max_batch_size": training.max_batch_size}
 
 
 def _result(fit: fitting.Fit[Any], index: int, target: Target, *at_limit: str, **solved: Any) -> SolvedResult:

@@ -88,6 +88,7 @@ class OrAuto(Kind):
             return auto if str(value).strip().lower() == "auto" else other.read(name, value)
 
         super().__init__(read, other.metavar)
+        self.other = other
 
 
 class Several(Kind):

@@ -13,7 +13,7 @@ from dpcalc.runs import limits
 from dpcalc.runs.dp_sgd import describe_dp_sgd
 from dpcalc.runs.events import describe_event, kind_of
 from dpcalc.runs.parsing import shown
-from dpcalc.runs.run import Run, compose, require_stage_count
+from dpcalc.runs.run import Run, compose, default_delta, require_stage_count
 from dpcalc.runs.stages import Stage, stage_label
 from dpcalc.runs.tuning import describe_tuning
 
@@ -42,6 +42,12 @@ def read_run(stages: object, values: Values, *, gate: bool = False) -> Run:
         return _composed(read_items(_listed(stages, values), gate=gate), values)
     if gate:
         require_stated(values)
+    if values.get("max_batch_size") == "auto":
+        from dpcalc.accounting.least_cap import least_cap  # Only this needs NumPy to read a run.
+
+        uncut = read_run(None, values | {"max_batch_size": int(limits.RECORDS.most)})
+        cap = least_cap(uncut, values.get("delta") or default_delta(uncut.least_records))
+        values = values | {"max_batch_size": cap}
     return _composed([describe_dp_sgd(values)], values)
 
 

@@ -4,7 +4,19 @@ from functools import partial
 from typing import Annotated, TypedDict
 
 from dpcalc.accounting.methods import METHOD_NAMES
-from dpcalc.options.kinds import SWITCH, Choice, Count, Exact, Flag, NoiseLevel, Number, Rate, Real, Word
+from dpcalc.options.kinds import (
+    SWITCH,
+    Choice,
+    Count,
+    Exact,
+    Flag,
+    NoiseLevel,
+    Number,
+    OrAuto,
+    Rate,
+    Real,
+    Word,
+)
 from dpcalc.options.option import Alias, Option
 from dpcalc.runs import limits
 from dpcalc.runs.parsing import either
@@ -56,7 +68,13 @@ class Sampling(TypedDict, total=False):
     sampling: Annotated[
         Word, run(Choice(SAMPLERS), f"How the loader draws batches: {either(SAMPLERS)}.", default="poisson")
     ]
-    max_batch_size: Annotated[Number, run(Count(limits.RECORDS), "Where truncated sampling cuts a batch.")]
+    max_batch_size: Annotated[
+        Number,
+        run(
+            OrAuto(Count(limits.RECORDS)),
+            "Where truncated sampling cuts a batch, or auto: the least cap that adds under 1% to epsilon.",
+        ),
+    ]
 
 
 class Delta(TypedDict, total=False):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from dpcalc.options.kinds import SWITCH, Choice, Count, Kind, Named, Real, Several
+from dpcalc.options.kinds import SWITCH, Choice, Count, Kind, Named, OrAuto, Real, Several
 from dpcalc.options.option import Group, options_of
 from dpcalc.options.run import Target
 from dpcalc.plans import keys
@@ -89,6 +89,8 @@ def _table(group: Group, also_required: Collection[str] = ()) -> Schema:
 def _forms(kind: Kind) -> list[Schema]:
     """The ways in which a plan can write a value of this kind."""
     forms: list[Schema]
+    if isinstance(kind, OrAuto):
+        return _forms(kind.other)  # A plan says what the job does, and leaves nothing to be chosen.
     if isinstance(kind, Several):
         # Text can be a whole list, with commas.
         each = {"anyOf": [*_forms(kind.each), _TEXT]}

@@ -78,6 +78,10 @@ def _report(result: Guarantee, headline: str, facts: Facts) -> Report:
     # A full batch leaves nothing to shuffle.
     if result.epsilon_if_shuffled is not None and result.q != 1 and result.sigma != 0:
         facts |= assumptions.if_shuffled("epsilon", result.epsilon_if_shuffled)
+    others = {"balls-in-bins": result.epsilon_if_balls_in_bins, "poisson": result.epsilon_if_poisson}
+    cheaper = {name: spent for name, spent in others.items() if spent is not None and spent < result.epsilon}
+    if ways := [f"{rounding.up(spent, 3)} with {name}" for name, spent in cheaper.items()]:
+        facts["Ways out"] = f"epsilon = {' or '.join(ways)}, as dpcalc.samplers draws them"
     return Report(result=result, headline=headline, blocks=[facts], notes=result.notes)
 
 

@@ -37,6 +37,9 @@ class Guarantee:
     tuning_distribution: str | None = None
     epsilon_if_shuffled: float | None
     """Under Poisson sampling, what the run could claim if its loader shuffles instead."""
+    epsilon_if_poisson: float | None
+    epsilon_if_balls_in_bins: float | None
+    """For one shuffled training: bounds on what it would spend with these samplers, to about 0.5%."""
     notes: tuple[str, ...]
 
 

@@ -201,13 +201,18 @@ def batch_rate(
     return Fraction(batch_size, dataset_size)
 
 
-def require_cap(sampler: Sampler, cap: int | None, batch_size: int) -> None:
+def require_cap(sampler: Sampler, cap: int | str | None, batch_size: int) -> None:
     """Refuse a `max_batch_size` that is missing, has no effect, or is below the expected batch."""
     if cap is None:
         if sampler.capped:
             raise InputError(f"`sampling` {sampler.name} needs `max_batch_size`, at which it cuts a batch.")
     elif not sampler.capped:
         raise InputError("`max_batch_size` needs `sampling` truncated. Add that, or leave the cap out.")
+    elif isinstance(cap, str):
+        raise InputError(
+            "`max_batch_size` must be the number at which the job cuts its batches. To choose one, ask "
+            "'dpcalc epsilon' or 'dpcalc sigma' about the one training, with `max_batch_size` auto."
+        )
     elif cap < batch_size:
         raise InputError(
             f"`max_batch_size` {cap} is below the expected batch of {batch_size}. "
