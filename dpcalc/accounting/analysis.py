@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import assert_never
 
 from dpcalc.accounting.pairs import guarantees, sgd
@@ -120,6 +120,10 @@ def _of_dp_sgd(piece: DpSgd, run: Run) -> _Charge:
     squared = (run.group_size * sampler.sensitivity(run.adjacency, q)) ** 2
     match sampler:
         case Shuffle():
+            # The sum of the squares of the group's shares is largest if it fills whole batches.
+            batch = piece.stated_batch or run.group_size
+            full, rest = divmod(run.group_size, batch)
+            squared = (full * batch**2 + rest**2) * sampler.sensitivity(run.adjacency, q) ** 2
             return _Charge(gaussian=(piece.passes * squared, piece.sigma), attained=q == 1)
         case BallsInBins() if q == 1 or not sampler.amplifies(run.adjacency, run.group_size):
             return _Charge(gaussian=(piece.passes * squared, piece.sigma), attained=q == 1)
@@ -133,10 +137,8 @@ def _of_dp_sgd(piece: DpSgd, run: Run) -> _Charge:
             return _Charge(pair=_poisson(q, shift, run), attained=True)
         case Fixed() if q == 1:
             return _Charge(gaussian=(squared, piece.sigma), attained=run.adjacency != "add-remove")
-        case Fixed() if run.adjacency == "add-remove":
-            return _Charge(pair=sgd.sampled(q, 2 * shift), attained=True)
         case Fixed():
-            return _Charge(pair=sgd.either_order(q, 2 * shift), attained=False)
+            return _Charge(pair=_displacing(q, shift, run), attained=run.adjacency == "add-remove")
         case PublicDraw():
             return _Charge(pair=sgd.occasional(q, math.sqrt(squared) * shift), attained=False)
         case Truncated():
@@ -145,9 +147,15 @@ def _of_dp_sgd(piece: DpSgd, run: Run) -> _Charge:
             # A neighbour can be the data set with one record more, whose batches are cut more often.
             size = piece.dataset_size
             sizes = [size, size + 1] if run.adjacency == "add-remove" else [size]
-            pair = sgd.truncated(_poisson(q, shift, run), q, shift, sizes, piece.max_batch_size)
+            displacing = partial(_displacing, shift=shift, run=run)
+            pair = sgd.truncated(_poisson(q, shift, run), displacing, q, sizes, piece.max_batch_size)
             return _Charge(pair=pair, attained=False)
     assert_never(sampler)
+
+
+def _displacing(q: float, shift: float, run: Run) -> Pair:
+    """A step in which the record, with chance q, takes the place of another."""
+    return sgd.sampled(q, 2 * shift) if run.adjacency == "add-remove" else sgd.either_order(q, 2 * shift)
 
 
 def _poisson(q: float, shift: float, run: Run) -> Pair:

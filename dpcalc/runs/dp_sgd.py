@@ -9,7 +9,7 @@ from typing import Any, Self
 from dpcalc import rounding
 from dpcalc.errors import InputError
 from dpcalc.runs import limits
-from dpcalc.runs.samplers import SAMPLERS, Adjacency, BallsInBins, Poisson, PublicDraw, Sampler
+from dpcalc.runs.samplers import SAMPLERS, Adjacency, BallsInBins, Poisson, PublicDraw, Sampler, Shuffle
 from dpcalc.runs.stages import Level, Stage
 
 
@@ -28,8 +28,8 @@ class DpSgd(Stage):
     max_batch_size: int | None = None
     denominator: int = field(default=1, compare=False)
     """The N of a q that was typed as B/N."""
-    stated_batch: int | None = field(default=None, compare=False)
-    """The batch size that was asked for, where the rate is not quite its share of the data set."""
+    stated_batch: int | None = None
+    """The batch size as it was given, for the samplers whose rate does not tell it. See `exact_batch`."""
 
     @property
     def level(self) -> Level:
@@ -96,12 +96,13 @@ class DpSgd(Stage):
         return (replace(self, sigma=0, stand_in=True) if self.faint_noise else self,)
 
     def keys(self) -> dict[str, Any]:
+        batch_size = self.stated_batch if self.sampler.charged_by_epoch else self.batch_size
         return {
             "sampling": self.sampler.name,
             "sigma": self.sigma,
-            "q": None if self.batch_size else self.q,
+            "q": None if batch_size else self.q,
             "dataset_size": self.dataset_size,
-            "batch_size": self.batch_size,
+            "batch_size": batch_size,
             "max_batch_size": self.max_batch_size,
             "epochs": self.epochs if self.stated_epochs else None,
             "steps": None if self.stated_epochs else self.steps,
@@ -131,7 +132,7 @@ class DpSgd(Stage):
         assert self.dataset_size is not None
         rate = batch_rate(batch_size, self.dataset_size, self.sampler, drop_last=False)
         steps = steps_in(self.stated_epochs, rate) if self.stated_epochs else self.steps
-        return replace(self, rate=rate, steps=steps, stated_batch=batch_size)
+        return replace(self, rate=rate, steps=steps, stated_batch=exact_batch(batch_size, self.sampler))
 
     def with_length(self, length: int) -> Self:
         """The stage at so many of what it is charged by: steps, or epochs."""
@@ -171,7 +172,7 @@ def describe_dp_sgd(values: Mapping[str, Any]) -> DpSgd:
         dataset_size=values.get("dataset_size"),
         max_batch_size=values.get("max_batch_size"),
         denominator=values["q"].denominator if "q" in values else 1,
-        stated_batch=None if values.get("drop_last") else values.get("batch_size"),
+        stated_batch=exact_batch(values.get("batch_size"), sampler, drop_last=values.get("drop_last", False)),
     )
     if sampler.capped and stage.dataset_size is None:
         raise InputError(
@@ -199,6 +200,16 @@ def batch_rate(
     if isinstance(sampler, BallsInBins):
         return Fraction(1, -(-dataset_size // batch_size))
     return Fraction(batch_size, dataset_size)
+
+
+def exact_batch(
+    batch_size: int | None, sampler: Sampler | PublicDraw, *, drop_last: bool = False
+) -> int | None:
+    """The batch size to keep beside the rate.
+
+    Balls-in-bins rounds its rate. No shuffled batch is larger than this, while a q can be an average.
+    """
+    return batch_size if sampler == Shuffle() or (sampler == BallsInBins() and not drop_last) else None
 
 
 def require_cap(sampler: Sampler, cap: int | str | None, batch_size: int) -> None:

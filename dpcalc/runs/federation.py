@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from dpcalc import rounding
 from dpcalc.errors import InputError
 from dpcalc.runs import limits
-from dpcalc.runs.dp_sgd import DpSgd, batch_rate
+from dpcalc.runs.dp_sgd import DpSgd, batch_rate, exact_batch
 from dpcalc.runs.samplers import Adjacency, Poisson, PublicDraw, Sampler, Shuffle
 from dpcalc.runs.stages import Level, Stage
 
@@ -67,6 +67,7 @@ class LocalTraining:
             stated_epochs=rounds * epochs,
             sampler=self.sampler,
             dataset_size=size,
+            stated_batch=exact_batch(batch, self.sampler, drop_last=self.drop_last),
             max_batch_size=self.max_batch_size,
             stand_in=self.sampler.charged_by_epoch and steps * rate < 1,  # No round finishes its epoch.
         )

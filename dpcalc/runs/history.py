@@ -145,7 +145,7 @@ def _likeness(piece: Stage, bits: int) -> Hashable:
     """What is equal for pieces that are equal once rounded. It is far quicker to make than they are."""
     if not isinstance(piece, DpSgd) or piece.tuning:
         return piece.name, piece
-    sizes = piece.steps, piece.passes, piece.dataset_size, piece.max_batch_size
+    sizes = piece.steps, piece.passes, piece.dataset_size, piece.max_batch_size, piece.stated_batch
     return piece.name, piece.sampler.name, sizes, _sigma_and_q(piece, bits)
 
 

@@ -61,7 +61,10 @@ class Poisson(_Sampler):
 
 class Shuffle(_Sampler):
     name = "shuffle"
-    sentence = "Each record is in one batch an epoch. No amplification by sampling is claimed."
+    sentence = (
+        "Each record is in one batch an epoch, and no batch is above a stated batch size. "
+        "No amplification by sampling is claimed."
+    )
     adjacencies = ("zero-out", "replace")
     group_adjacencies = ("zero-out", "replace")
     usual_adjacencies = ("zero-out",)

@@ -5,9 +5,11 @@ import math
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 from dp_accounting import NeighboringRelation
 from dp_accounting.pld import privacy_loss_distribution as google
+from scipy import stats
 
 from dpcalc.accounting import bounds
 from dpcalc.accounting.renyi import rdp
@@ -101,7 +103,7 @@ def test_corners_with_lumps_or_tiny_losses_converge(q, sigma, steps, delta):
         (mnist("replace", sampling="fixed"), 18.454),
         (mnist(sampling="fixed"), 14.718),
         (mnist(sampling="truncated", max_batch_size=320), 2.409),
-        (mnist(sampling="truncated", max_batch_size=256), 12.632),
+        (mnist(sampling="truncated", max_batch_size=256), 10.280),
         (mnist(sampling="truncated", max_batch_size=60_000), 2.3817),
     ],
 )
@@ -150,12 +152,6 @@ def google_either_order(q, sigma, width):
                 value_discretization_interval=1e-3,
             ),
         ),
-        (
-            "zero-out",
-            1,
-            {"sampling": "truncated", "dataset_size": 2000, "max_batch_size": 110},
-            lambda: google.from_truncated_subsampled_gaussian_mechanism(2000, 0.05, 110, 2),
-        ),
     ],
 )
 def test_each_sampler_agrees_with_dp_accounting(adjacency, group_size, changes, theirs):
@@ -163,6 +159,23 @@ def test_each_sampler_agrees_with_dp_accounting(adjacency, group_size, changes, 
     found = bounds.epsilon(Run(stages=(stage,), adjacency=adjacency, group_size=group_size), 1e-6, TOLERANCE)
     expected = theirs().self_compose(200).get_epsilon_for_delta(1e-6)
     assert expected * (1 - 5e-5) <= found.upper <= expected * (1 + TOLERANCE)
+
+
+def test_truncation_agrees_with_its_two_cases_mixed_by_dp_accounting():
+    size, q, cap = 2000, 0.05, 110
+    # With one record more, batches are full more often and the record joins them more rarely.
+    stage = dp_sgd(
+        q=q, sigma=2, steps=200, passes=10, sampling="truncated", dataset_size=size, max_batch_size=cap
+    )
+    found = bounds.epsilon(Run(stages=(stage,)), 1e-6, TOLERANCE).upper
+    for others in (size - 1, size):
+        drawn = np.arange(cap, others + 1)
+        chances = stats.binom.pmf(drawn, others, q)
+        joins = q * np.average(cap / (drawn + 1), weights=chances)
+        full = google.from_gaussian_mechanism(2, sensitivity=2, sampling_prob=joins)
+        step = full.compute_mixture(google.from_gaussian_mechanism(2, sampling_prob=q), chances.sum())
+        expected = step.self_compose(200).get_epsilon_for_delta(1e-6)
+        assert expected * (1 - 5e-5) <= found <= expected * 1.01
 
 
 def test_a_shuffled_epoch_has_a_proven_attack():

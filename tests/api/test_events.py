@@ -53,13 +53,21 @@ def their_rdp(event, relation):
         (Times(Poisson(0.0064, Gaussian(1)), 782), {"delta": 1e-6, "group_size": 2}, 2.5320995348371373),
         (SAMPLED_LAPLACE, {"delta": 1e-14}, 3 * math.log1p(0.2 * math.expm1(2))),
         (MIXTURES, {"delta": 1e-6}, 17.193118548275507),
-        (TRUNCATED, {"delta": 1e-6, "adjacency": "zero-out"}, 17.904330113992568),
     ],
 )
 def test_published_figures(event, options, figure):
     spent = dpcalc.epsilon(event, **options)
     assert figure * (1 - 2e-5) <= spent.epsilon <= figure * 1.001
     assert (spent.epsilon_lower or 0) <= figure
+
+
+def test_truncated_events_are_the_stages_that_they_describe():
+    run = {"sampling": "truncated", "q": 0.5, "max_batch_size": 2, "sigma": 1}
+    stages = [run | {"dataset_size": 4, "steps": 3}, run | {"dataset_size": 3, "steps": 2}]
+    spent, same = (
+        dpcalc.epsilon(each, delta=1e-6, adjacency="zero-out").epsilon for each in (TRUNCATED, stages)
+    )
+    assert spent == same < 17.9  # That is dp-accounting's figure.
 
 
 @pytest.mark.parametrize(

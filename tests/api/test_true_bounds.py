@@ -1,12 +1,14 @@
 """Runs that are easy to model wrongly, each against the figure that is true of it."""
 
+import itertools
 import json
 import math
 import random
+from collections import Counter
 
 import mpmath as mp
+import numpy as np
 import pytest
-from dp_accounting.pld import privacy_loss_distribution as google
 
 import dpcalc
 
@@ -96,13 +98,58 @@ def test_a_later_step_cannot_change_what_a_release_refers_to():
     assert covering.state_dict()["adjacency"] == "add-remove"
 
 
-@pytest.mark.parametrize(("size", "batch", "cap"), [(100, 100, 100), (1000, 50, 55), (10, 1, 2)])
-def test_truncation_holds_for_a_neighbour_of_either_size(size, batch, cap):
-    run = {"dataset_size": size, "batch_size": batch, "max_batch_size": cap, "sigma": 10, "steps": 10}
-    spent = dpcalc.epsilon(sampling="truncated", **run).epsilon
-    for records in (size, size + 1):
-        theirs = google.from_truncated_subsampled_gaussian_mechanism(records, batch / size, cap, 10)
-        assert spent >= theirs.self_compose(10).get_epsilon_for_delta(1e-5) * (1 - 1e-4)
+def truncated_density(gradients, q, cap, sigma, grid):
+    """Of one step's noisy sum, by enumerating the draws and the cuts."""
+    means = Counter()
+    for drawn in itertools.product([False, True], repeat=len(gradients)):
+        batch = list(itertools.compress(gradients, drawn))
+        cuts = list(itertools.combinations(batch, min(len(batch), cap)))
+        for kept in cuts:
+            means[sum(kept)] += q ** len(batch) * (1 - q) ** (len(gradients) - len(batch)) / len(cuts)
+    density = sum(chance * np.exp(-0.5 * ((grid - mean) / sigma) ** 2) for mean, chance in means.items())
+    return density / density.sum()
+
+
+@pytest.mark.parametrize("adjacency", ["add-remove", "zero-out", "replace"])
+@pytest.mark.parametrize(("size", "batch", "cap"), [(4, 4, 4), (4, 2, 2), (5, 1, 1), (4, 1, 2)])
+def test_truncation_holds_for_every_neighbour_of_a_small_data_set(size, batch, cap, adjacency):
+    run = {"dataset_size": size, "batch_size": batch, "max_batch_size": cap, "sigma": 1.5, "steps": 1}
+    grid, epsilons, worst = np.linspace(-20, 20, 4001), np.array([0, 0.5, 2]), 0
+    for count in (size - 1, size) if adjacency == "add-remove" else (size - 1,):
+        for others in itertools.combinations_with_replacement([-1, 0, 1], count):
+            absent = {"add-remove": (), "zero-out": (0,), "replace": (-1,)}[adjacency]
+            pair = [
+                truncated_density((*others, *own), batch / size, cap, 1.5, grid) for own in ((1,), absent)
+            ]
+            for first, second in pair, pair[::-1]:
+                deltas = np.maximum(first - np.exp(epsilons)[:, None] * second, 0).sum(axis=1)
+                worst = np.maximum(worst, deltas)
+    for epsilon, truth in zip(epsilons, worst, strict=True):
+        bound = dpcalc.delta(**run, sampling="truncated", adjacency=adjacency, epsilon=epsilon).delta
+        assert truth <= bound * (1 + 1e-5)
+
+
+@pytest.mark.parametrize(("size", "batch", "sigma", "steps"), [(100, 90, 10, 10), (60_000, 256, 4, 14_063)])
+def test_a_cap_at_the_expected_batch_costs_less_than_a_fixed_size(size, batch, sigma, steps):
+    run = {
+        "dataset_size": size,
+        "batch_size": batch,
+        "sigma": sigma,
+        "steps": steps,
+        "adjacency": "add-remove",
+    }
+    cut = dpcalc.epsilon(**run, sampling="truncated", max_batch_size=batch).epsilon
+    assert dpcalc.epsilon(**run).epsilon < cut < dpcalc.epsilon(**run, sampling="fixed").epsilon
+
+
+@pytest.mark.parametrize(("batch", "group", "squared"), [(4, 64, 256), (4, 10, 36), (64, 4, 16)])
+def test_a_shuffled_step_holds_at_most_a_batch_of_a_group(batch, group, squared):
+    run = {"dataset_size": 6400, "sigma": 50, "epochs": 1, "sampling": "shuffle"}
+    for sizes, truth in ({"batch_size": batch}, squared), ({"q": batch / 6400}, group**2):
+        accountant = dpcalc.Accountant(group_size=group)
+        accountant.record(**run, **sizes)
+        spent = dpcalc.epsilon(stages=accountant.stages, group_size=group).epsilon
+        assert spent == pytest.approx(gaussian_epsilon(truth**0.5 / 50), rel=1e-6)
 
 
 def test_the_attack_on_shuffling_holds_for_a_loader_that_drops_its_last_batch():

@@ -9,7 +9,7 @@ import pytest
 import dpcalc
 from dpcalc.cli.app import command_names, load, main
 from dpcalc.cli.command import flag
-from dpcalc.options.kinds import SWITCH, Choice, Real, Several
+from dpcalc.options.kinds import SWITCH, Choice, OrAuto, Real, Several
 from dpcalc.options.option import main_names, options_of
 from dpcalc.plans.keys import STAGE_KEYS, BudgetKeys
 from dpcalc.plans.schema import schema
@@ -84,6 +84,7 @@ def test_all_refuse_what_is_outside_any_option(command, stage, kind):
     tried = 0
     for name in options.keys() & load(command).options.keys() - {"mu", "advantage"}:
         each = options[name].kind.each if isinstance(options[name].kind, Several) else options[name].kind
+        each = each.other if isinstance(each, OrAuto) else each
         if isinstance(each, Real):
             outside = [-1, each.limit.most * 2]
         else:

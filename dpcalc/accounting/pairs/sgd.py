@@ -1,7 +1,7 @@
 """One step of DP-SGD, for each way to sample a batch. A `shift` is a sensitivity divided by sigma."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -57,21 +57,27 @@ def occasional(chance: float, shift: float) -> Pair:
     return _Cases(cases=((chance, sampled(1, shift)), (1 - chance, stated(0, 0))))
 
 
-def truncated(untruncated: Pair, q: float, shift: float, sizes: Sequence[int], max_batch_size: int) -> Pair:
-    """Poisson batches that are cut to a largest size, by the analysis in dp-accounting 0.6.
+def truncated(
+    untruncated: Pair,
+    displacing: Callable[[float], Pair],
+    q: float,
+    sizes: Sequence[int],
+    max_batch_size: int,
+) -> Pair:
+    """Poisson batches that are cut to a largest size, by the case split of dp-accounting 0.6.
 
     If the other records leave room, the step is `untruncated`. If they fill the batch, the record can
-    only take another's place, which doubles the sensitivity. The attacker may know which case holds.
-    The pair holds for each of the `sizes` that the data set with the record can have.
+    only take another's place, and the step is `displacing` at the chance of that. The attacker may know
+    which case holds. The pair holds for each of the `sizes` that the data set with the record can have.
     """
     rooms, fulls, joins = zip(*(_odds(q, size, max_batch_size) for size in sizes), strict=True)
     room, full = min(rooms), min(fulls)
     # What is in doubt, by the size or by SciPy's error, goes to a pair that dominates both cases.
-    cases: list[tuple[float, Pair]] = [(float(1 - room - full), replaced(q, 2 * shift))]
+    cases: list[tuple[float, Pair]] = [(float(1 - room - full), displacing(q))]
     if room:
         cases.append((float(room), untruncated))
     if full:
-        cases.append((float(full), replaced(max(joins), 2 * shift)))
+        cases.append((float(full), displacing(max(joins))))
     return _Cases(cases=tuple(cases))
 
 
