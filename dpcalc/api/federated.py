@@ -23,6 +23,7 @@ from dpcalc.report.charts.federated import chart
 from dpcalc.results.federated import ClientRow, FederatedResult
 from dpcalc.runs import limits
 from dpcalc.runs.describe_federation import describe_federation
+from dpcalc.runs.dp_ftrl import column_size
 from dpcalc.runs.federation import Client, Federation
 from dpcalc.runs.run import Run, compose
 from dpcalc.runs.tuning import describe_tuning
@@ -64,8 +65,7 @@ def federated(**options: Unpack[FederatedOptions]) -> FederatedResult:
         coarse = meter.for_drawing()
 
         def epsilon_after(client: int, rounds: int) -> float:
-            own = run.clients[client]
-            shorter = _federation(run).training(replace(own, rounds=min(rounds, own.rounds)))
+            shorter = _federation(run).training(run.clients[client], after=rounds)
             return coarse.epsilon(run.with_stage(0, shorter)).upper if rounds else 0.0
 
         with keeping(result):
@@ -113,6 +113,8 @@ def _result(
         clients_per_round=float(federation.clients_per_round),
         rounds=federation.rounds,
         max_participations=federation.max_participations,
+        min_separation=federation.min_separation,
+        **(column_size(federation.column) if federation.column else {}),
         count_sigma=federation.count_sigma,
         batch_size=local.batch_size if local else None,
         local_epochs=float(local.epochs) if local and local.epochs else None,
@@ -143,7 +145,7 @@ def _row(federation: Federation, client: Client, epsilon: float) -> ClientRow:
         count=client.count,
         dataset_size=client.size,
         q=training.q,
-        steps=training.steps,
+        steps=federation.steps(client),
         sigma=client.sigma,
         share=float(federation.share(client)) if whole else None,
         effective_sigma=federation.effective_sigma(client) if whole else None,
@@ -180,8 +182,10 @@ def _on_clients(federation: Federation, *, solved: bool) -> list[str]:
         and federation.clients_per_round < federation.population
     ):
         said.append("A client can be drawn in every round, so all rounds count, with no amplification.")
-        if federation.local is None:
+        if federation.local is None and not federation.column:
             said.append("If a trusted server draws them at random, `client_sampling` uniform gives far less.")
+    if federation.column:
+        said.append("Flower's wrappers add independent noise. This is for a server that correlates its own.")
     if federation.count_sigma is not None:
         said.append(
             "This holds if a round's noise is sized by the norm at which it was clipped. Flower 1.42's "

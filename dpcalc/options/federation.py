@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, TypedDict, get_args
 
+from dpcalc.options.correlated import Correlation
 from dpcalc.options.kinds import (
     PATH,
     SWITCH,
@@ -69,6 +70,10 @@ class _Clients(TypedDict, total=False):
     max_participations: Annotated[
         Number, _federation(Count(limits.STEPS), "No client trains in more rounds than this.")
     ]
+    min_separation: Annotated[
+        Number,
+        _federation(Count(limits.STEPS), "The least j - i, for rounds i < j that one client trains in."),
+    ]
     sigma: Annotated[
         Numbers,
         _federation(
@@ -78,7 +83,7 @@ class _Clients(TypedDict, total=False):
     noise_multiplier: Annotated[Numbers, Alias("sigma")]
 
 
-class FederationKeys(_Clients, Batch, Sampling, total=False):
+class FederationKeys(_Clients, Batch, Sampling, Correlation, total=False):
     local_epochs: Annotated[
         Number, _round(Exact(limits.EPOCHS), "A client's passes over its data in one round.", default="1")
     ]

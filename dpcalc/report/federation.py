@@ -95,6 +95,8 @@ def _facts(result: FederatedResult) -> dict[str, str]:
     )
     if result.max_participations is not None:
         facts["Each client"] = f"trains in at most {rounding.counted(result.max_participations, 'round')}"
+    if result.min_separation is not None:
+        facts["Separation"] = f"a client's rounds are at least {result.min_separation:,} apart"
     facts |= _at_record_level(result) if result.level == "record" else _at_client_level(result)
     facts["Method"] = assumptions.method(result.method, result.kind)
     if result.epsilon_if_shuffled is not None and result.epsilon_if_shuffled > result.epsilon * (1 + 1e-9):
@@ -124,8 +126,12 @@ def _at_client_level(result: FederatedResult) -> dict[str, str]:
         if result.count_sigma
         else ""
     )
+    noise = "noise"
+    if result.bands or result.buffers:
+        size = (result.bands, "band") if result.bands else (result.buffers or 0, "BLT buffer")
+        noise = f"correlated noise ({rounding.counted(*size)})"
     return {
-        "Server": f"adds noise to FedAvg's mean of clipped updates, {weights}{count}",
+        "Server": f"adds {noise} to FedAvg's mean of clipped updates, {weights}{count}",
         "Strategy": "no bound holds if the wrapper is around FedAdam, FedMedian or the like",
         "Sampling": _DRAWS[result.client_sampling or "fixed"],
         "Protects": f"all of one client's data, under {result.adjacency} adjacency",

@@ -44,6 +44,10 @@ class FederatedResult:
     clients_per_round: float
     rounds: int
     max_participations: int | None
+    min_separation: int | None
+    bands: int | None = None
+    """With correlated noise, the number of coefficients, or else the `buffers` of the BLT."""
+    buffers: int | None = None
     count_sigma: float | None
     batch_size: int | None
     local_epochs: float | None

@@ -8,11 +8,14 @@ from typing import Any
 from dpcalc import rounding
 from dpcalc.errors import InputError
 from dpcalc.runs import limits
+from dpcalc.runs.dp_ftrl import describe_column
 from dpcalc.runs.dp_sgd import require_cap
 from dpcalc.runs.federation import Client, Federation, LocalTraining
 from dpcalc.runs.samplers import SAMPLERS, Poisson
+from dpcalc.runs.toeplitz import Column
 
-_SERVER_OPTIONS = ("weights", "client_sampling", "fixed_denominator", "count_sigma")
+_CORRELATION = ("coefficients", "buffer_decays", "output_scales")
+_SERVER_OPTIONS = ("weights", "client_sampling", "fixed_denominator", "count_sigma", *_CORRELATION)
 
 PLAIN_MEANS = ("fedavg", "fedprox")
 """Flower's strategies that return the weighted mean of the clients' updates."""
@@ -32,7 +35,7 @@ def describe_federation(values: Mapping[str, Any]) -> Federation:
     weights = values.get("weights", "size" if "client_sizes" in values else "equal")
     if weights == "size" and "client_sizes" not in values:
         raise InputError("`weights` size needs `client_sizes`. Give them, or use equal weights.")
-    return Federation(
+    federation = Federation(
         clients=clients,
         rounds=values["rounds"],
         local=None if whole_clients else _local(values),
@@ -40,8 +43,13 @@ def describe_federation(values: Mapping[str, Any]) -> Federation:
         clients_per_round=_per_round(values, sum(client.count for client in clients)),
         weights=weights,
         max_participations=values.get("max_participations"),
+        min_separation=values.get("min_separation"),
+        column=_column(values) if values.keys() & _CORRELATION else None,
         count_sigma=values.get("count_sigma"),
     ).with_length(values["rounds"])
+    if whole_clients and weights == "size" and federation.client_sampling != "poisson":
+        _require_full_rounds(federation)
+    return federation
 
 
 def _clients(values: Mapping[str, Any], whole_clients: bool) -> tuple[Client, ...]:
@@ -122,6 +130,39 @@ def _require_server(values: Mapping[str, Any]) -> None:
             f"`strategy` {values['strategy']} has no bound at `level` client. Flower's wrappers add their "
             "noise after the strategy has run, and that noise hides a client only in a plain mean. Wrap "
             "FedAvg, and apply any server optimiser to the noisy result."
+        )
+
+
+def _column(values: Mapping[str, Any]) -> Column:
+    """The matrix of a server that correlates its noise, if it does nothing else for which no bound holds."""
+    column = describe_column(values)
+    if values.get("client_sampling", "fixed") != "fixed":
+        raise InputError(
+            f"`client_sampling` {values['client_sampling']} has no proven amplification with correlated "
+            "noise. Leave it out, and limit each client by `min_separation` and `max_participations`."
+        )
+    if "count_sigma" in values:
+        raise InputError(
+            "`count_sigma` has no proven bound with correlated noise, which needs one clip norm for all "
+            "rounds. Find the norm in an earlier stage, and then keep it fixed."
+        )
+    replace(limits.CORRELATED_STEPS, advice="That is the limit with correlated noise.").count(
+        "rounds", values["rounds"]
+    )
+    return column
+
+
+def _require_full_rounds(federation: Federation) -> None:
+    """Refuse limits that leave rounds short of clients. Those who do train would weigh more than counted."""
+    clients, rounds = federation.population, federation.rounds
+    most = clients * federation.turns_in(rounds) // rounds
+    if federation.min_separation:
+        most = min(most, clients // min(federation.min_separation, rounds))
+    if federation.clients_per_round > most:
+        raise InputError(
+            f"Under this `max_participations` or `min_separation`, {rounding.counted(clients, 'client')} "
+            f"cannot fill {rounds:,} rounds with {int(federation.clients_per_round):,} each, and a client "
+            "weighs more in a smaller round. Give the real `clients_per_round` and `rounds`."
         )
 
 

@@ -137,10 +137,8 @@ class DpFtrl(Stage):
     def summary(self) -> dict[str, Any]:
         """With the number of coefficients in place of their values."""
         numbers = {key: value for key, value in self.keys().items() if not isinstance(value, list)}
-        if isinstance(self.column, Blt):
-            return numbers | {"participations": self.turns, "buffers": len(self.column.decays)}
         turns = None if self.batch_size else self.turns
-        return numbers | {"q": self.q, "participations": turns, "bands": len(self.column)}
+        return numbers | {"q": self.q, "participations": turns} | column_size(self.column)
 
     def assumptions(self) -> dict[str, str]:
         return {f"Sampling: {self.sampling}": _ORDERS[self.sampling], "Correlated noise": CONVENTION}
@@ -200,6 +198,11 @@ def describe_column(values: Mapping[str, Any]) -> Column:
             f"{rounding.exact(limits.LEAST_FIRST_COEFFICIENT)} on the diagonal."
         )
     return coefficients
+
+
+def column_size(column: Column) -> dict[str, int]:
+    """What a report says in place of its numbers."""
+    return {"buffers": len(column.decays)} if isinstance(column, Blt) else {"bands": len(column)}
 
 
 def _cyclic(stage: DpFtrl, values: Mapping[str, Any]) -> DpFtrl:

@@ -9,9 +9,11 @@ from typing import Any, Literal, Self
 from dpcalc import rounding
 from dpcalc.errors import InputError
 from dpcalc.runs import limits
+from dpcalc.runs.dp_ftrl import CONVENTION, DpFtrl, column_size
 from dpcalc.runs.dp_sgd import DpSgd, batch_rate, exact_batch
 from dpcalc.runs.samplers import Adjacency, Poisson, PublicDraw, Sampler, Shuffle
 from dpcalc.runs.stages import Level, Stage
+from dpcalc.runs.toeplitz import Column
 
 ClientSampling = Literal["fixed", "uniform", "poisson"]
 Weights = Literal["size", "equal"]
@@ -23,7 +25,7 @@ CLIENT_DRAWS = {
     ),
     "fixed, of clients": "Each round draws a fresh set of clients of one size, at random and in secret.",
     "uniform, of clients": PublicDraw.sentence,
-    UNAMPLIFIED: "A client can be in every round. No amplification by sampling is claimed.",
+    UNAMPLIFIED: "Clients can be chosen for any round. No amplification by sampling is claimed.",
 }
 """How a server can draw its clients, and what a privacy statement says of each."""
 
@@ -88,6 +90,10 @@ class Federation(Stage):
     """Under Poisson sampling of clients, the expected number."""
     weights: Weights
     max_participations: int | None = None
+    min_separation: int | None = None
+    """The least j - i, for rounds i < j in which one client trains."""
+    column: Column | None = None
+    """With DP-FTRL, the matrix that correlates the server's noise over the rounds."""
     count_sigma: float | None = None
     """With adaptive clipping, the deviation of the noise on the count of clipped updates."""
 
@@ -107,7 +113,7 @@ class Federation(Stage):
 
     @property
     def is_capped(self) -> bool:
-        return (self.max_participations or self.rounds) < self.rounds
+        return self.turns_in(self.rounds) < self.rounds
 
     @property
     def is_amplified(self) -> bool:
@@ -148,10 +154,12 @@ class Federation(Stage):
             "clients": self.population,
             "rounds": self.rounds,
             "max_participations": self.max_participations,
+            "min_separation": self.min_separation,
         }
         if self.local is None:
             server = {"weights": self.weights, "count_sigma": self.count_sigma}
-            return keys | {"clients_per_round": float(self.clients_per_round)} | server
+            noise = column_size(self.column) if self.column else {}
+            return keys | {"clients_per_round": float(self.clients_per_round)} | server | noise
         return keys | {
             "batch_size": self.local.batch_size,
             "max_batch_size": self.local.max_batch_size,
@@ -163,8 +171,8 @@ class Federation(Stage):
     def summary(self, client: int = 0) -> dict[str, Any]:
         """As one of the clients sees it."""
         own = self.clients[client]
-        training = self.training(own)
-        figures = {"sigma": own.sigma, "q": training.q, "steps": training.steps, "sampling": self._sampling}
+        q, steps = self.training(own).q, self.steps(own)
+        figures = {"sigma": own.sigma, "q": q, "steps": steps, "sampling": self._sampling}
         return figures | self.keys() | {"dataset_size": own.size}
 
     def assumptions(self) -> dict[str, str]:
@@ -175,17 +183,48 @@ class Federation(Stage):
                 f"Sampling: {self._sampling}": CLIENT_DRAWS[self._sampling],
                 "Aggregation": "The noise is added to the plain mean of clipped updates, as in FedAvg.",
             }
-        if self.is_capped:
+        if (self.max_participations or self.rounds) < self.rounds:
             said["Participation"] = "No client trains in more rounds than its stage's max_participations."
+        if self.min_separation:
+            said["Separation"] = "A client's rounds i < j have j - i of at least its stage's min_separation."
+        if self.column:
+            said["Correlated noise"] = CONVENTION
+            said["Correlated rounds"] = (
+                "A round is a step, and its sum is its weighted mean times the clients in a round. The clip "
+                "norm never changes, and who trains in a round does not depend on the clients' data."
+            )
         if self.count_sigma is not None:
             said["Adaptive clipping"] = (
                 "A round's noise is sized by the norm at which that round was clipped."
             )
         return said
 
-    def training(self, client: Client) -> DpSgd:
-        """All that is released about one client, whose `sigma` and `rounds` may have been replaced."""
-        if self.local is None:
+    def turns_in(self, rounds: int) -> int:
+        """The most of the first so many rounds in which one client can train."""
+        return min(-(-rounds // (self.min_separation or 1)), self.max_participations or rounds)
+
+    def steps(self, client: Client) -> int:
+        """The client's noisy updates or, at client level, its rounds."""
+        return client.rounds if self.local is None else self.training(client).steps
+
+    def training(self, client: Client, *, after: int | None = None) -> DpSgd:
+        """All that is released about one client, `after` so many rounds or at the end.
+
+        The client's `sigma` and `rounds` may have been replaced.
+        """
+        if after:
+            client = replace(client, rounds=min(client.rounds, self.turns_in(after)))
+        if self.column:
+            correlated = DpFtrl(
+                column=self.column,
+                sigma=self.effective_sigma(client),
+                steps=after or self.rounds,
+                min_separation=self.min_separation or 1,
+                participations=client.rounds,
+                stand_in=self.clients_per_round < self.population,
+            )
+            stage = correlated.as_dp_sgd()
+        elif self.local is None:
             stage = self._rounds_at_server(client)
         else:
             assert client.size is not None
@@ -214,7 +253,7 @@ class Federation(Stage):
         return replace(self, clients=tuple(replace(client, sigma=sigma) for client in self.clients))
 
     def with_length(self, rounds: int) -> Self:
-        most = min(rounds, self.max_participations or rounds)
+        most = self.turns_in(rounds)
         clients = tuple(replace(client, rounds=most) for client in self.clients)
         return replace(self, rounds=rounds, clients=clients)
 

@@ -42,8 +42,8 @@ class Release(Stage):
                 "Releases that cover the unit": "Their numbers refer to the unit and the adjacency above."
             }
         return {
-            "Releases": "Their numbers are for one added or removed record, and are scaled to the unit and "
-            "the adjacency above."
+            "Releases": "Their numbers are for one added or removed record, or client if that is the unit, "
+            "and are scaled to the unit and the adjacency above."
         }
 
     def require_analysis(self, adjacency: Adjacency, group_size: int) -> None:

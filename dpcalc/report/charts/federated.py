@@ -45,9 +45,10 @@ def chart(result: FederatedResult, epsilon_after: Callable[[int, int], float]) -
     span = "the most noise to the least" if by_noise else "the worst to the best"
     shown = f"; {len(places)} shown, from {span}" if len(places) < len(pairs) else ""
     sampling = f"{result.sampling} sampling, " if result.sampling else ""
+    noise = "correlated noise, " if result.bands or result.buffers else ""
     return Chart(
         title=f"{rounding.counted(result.clients, 'client')}{shown}\n"
-        f"{result.level} level, {sampling}{result.adjacency} adjacency",
+        f"{result.level} level, {sampling}{noise}{result.adjacency} adjacency",
         x_label="rounds",
         y_label=f"epsilon at delta = {rounding.exact(result.delta)}",
         lines=lines,
