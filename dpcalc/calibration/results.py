@@ -124,6 +124,20 @@ class Stability:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SliceRow:
+    """One row's result on the test examples with one value of the column that `slices` names."""
+
+    row: int
+    """The position in `Calibration.rows`."""
+    value: str
+    test_size: int
+    test_score: float | None
+    test_error: float | None
+    drop: float | None
+    """How much worse that score is than the baseline's on the same examples."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ClientRow:
     """One client's part in the planned job of one row."""
 
@@ -196,6 +210,10 @@ class Calibration:
     trials_epsilon: float | None = None
     """What the private trials would cost, composed."""
     federation: FederationFacts | None = None
+    slice_column: str | None = None
+    slices: tuple[SliceRow, ...] = ()
+    """For each row, each value of that column."""
+    class_weight: str | None = None
     sampling: str = "poisson"
     adjacency: str = "add-remove"
     model: str

@@ -2,16 +2,16 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, fields, replace
 
 import numpy as np
 
 from dpcalc import rounding
 from dpcalc.calibration import metrics
-from dpcalc.calibration.jobs import Candidate
+from dpcalc.calibration.jobs import Candidate, Sweep
 from dpcalc.calibration.rates import merit
-from dpcalc.calibration.results import Curves, FeatureMaps, Metrics, Row, Stability
+from dpcalc.calibration.results import Curves, FeatureMaps, Metrics, Row, SliceRow, Stability
 from dpcalc.calibration.scores import Metric
 from dpcalc.calibration.subject import Subject
 from dpcalc.calibration.trials import Records, TrialRecord
@@ -33,8 +33,7 @@ def rows_of(
 def _row(candidate: Candidate, own: list[TrialRecord], baselines: list[TrialRecord], subject: Subject) -> Row:
     scorer = subject.scorer
     measured = [_against(record, baseline, scorer) for record, baseline in zip(own, baselines, strict=True)]
-    spread = _over_seeds(measured, _deviation)
-    means = _with_errors(_over_seeds(measured, statistics.fmean), spread, len(own), subject)
+    means = _mean_with_errors(measured, subject)
     if not any(baseline.diverged for baseline in baselines):
         # Ratios of the means, so that the table's columns agree with each other.
         means = _with_ratios(
@@ -64,11 +63,36 @@ def _row(candidate: Candidate, own: list[TrialRecord], baselines: list[TrialReco
         trial_steps=candidate.tried.exposures[candidate.worst].steps,
         trial_rounds=statistics.fmean(rounds) if trial.rounds else None,
         diverged=diverged,
-        spread=spread,
+        spread=_over_seeds(measured, _deviation),
         curves=_mean_curves([record.curves for record in own]),
         confusion=_summed([record.confusion for record in own]),
         feature_maps=maps if has_maps else None,
     )
+
+
+def slice_rows(sweep: Sweep, baseline_row: int, records: Records, subject: Subject) -> Iterator[SliceRow]:
+    def measured(candidate: Candidate, place: int) -> Metrics:
+        own = [records[replace(candidate.trial, seed=seed)].slices for seed in sweep.seeds]
+        seeds = [
+            Metrics(test_score=each[place][0], test_error=each[place][1]) if each else Metrics()
+            for each in own
+        ]
+        return _mean_with_errors(seeds, subject)
+
+    sizes, merit_of = subject.slices.sizes if subject.slices else {}, subject.scorer.merit
+    clean = [measured(sweep.candidates[baseline_row], place).test_score for place in range(len(sizes))]
+    for row, candidate in enumerate(sweep.candidates):
+        for place, (value, size) in enumerate(sizes.items()):
+            own = measured(candidate, place)
+            drop = merit_of(clean[place]) - merit_of(own.test_score)
+            yield SliceRow(
+                row=row,
+                value=value,
+                test_size=size,
+                test_score=own.test_score,
+                test_error=own.test_error,
+                drop=drop if math.isfinite(drop) else None,
+            )
 
 
 def stability(rows: Sequence[Row]) -> tuple[Stability, ...]:
@@ -125,16 +149,16 @@ def _with_ratios(own: Metrics, baseline: Metrics, scorer: Metric) -> Metrics:
     )
 
 
-def _with_errors(means: Metrics, spread: Metrics, seeds: int, subject: Subject) -> Metrics:
+def _mean_with_errors(seeds: Sequence[Metrics], subject: Subject) -> Metrics:
     """All seeds are scored on the same examples, so more of them shrink only their own part of the error."""
-    errors = {}
+    means, spread, errors = _over_seeds(seeds, statistics.fmean), _over_seeds(seeds, _deviation), {}
     for split, size in (("val", subject.val_size), ("test", subject.test_size)):
         score, error = getattr(means, f"{split}_score"), getattr(means, f"{split}_error")
         if score is not None:
             if error is None:  # The first release saved an accuracy without it.
                 error = math.sqrt(score * (1 - score) / size)
             errors[f"{split}_error"] = math.hypot(
-                error, (getattr(spread, f"{split}_score") or 0) / seeds**0.5
+                error, (getattr(spread, f"{split}_score") or 0) / math.sqrt(len(seeds))
             )
     return replace(means, **errors)
 

@@ -49,6 +49,7 @@ class Metric:
     percent: bool = False
     """Whether people write it so."""
     higher_is_better: bool = True
+    limits: tuple[float, float] = (0, 1)
 
     def score(self, answers: Answers) -> float | None:
         found = self.measure(answers)
@@ -73,7 +74,7 @@ class Metric:
     def number(self, score: float) -> str:
         """For a column that names the unit."""
         if self.percent:
-            return f"{100 * score:.1f}"
+            return f"{100 * score:z.1f}"
         return f"{score:z.3f}" if abs(score) < 1e5 else f"{score:.1e}"
 
     def show(self, score: float, error: float | None = None) -> str:
@@ -171,6 +172,11 @@ METRICS = {
     "balanced-accuracy": Metric(title="balanced accuracy", measure=_balanced_accuracy, percent=True),
     "auc": Metric(title="AUC", measure=_auc),
     "f1": f1_of(()),
-    "r2": Metric(title="R²", measure=_r2),
-    "loss": Metric(title="loss", measure=lambda answers: _mean(answers.losses), higher_is_better=False),
+    "r2": Metric(title="R²", measure=_r2, limits=(-1e300, 1)),
+    "loss": Metric(
+        title="loss",
+        measure=lambda answers: _mean(answers.losses),
+        higher_is_better=False,
+        limits=(-1e300, 1e300),
+    ),
 }

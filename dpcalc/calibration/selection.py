@@ -79,7 +79,7 @@ class Rules:
         return (
             f"Even the baseline learns nothing: its validation {self.scorer.title}, {self._shown(baseline)}, "
             f"is not clearly better than the {self.scorer.show(trivial)} of a model that ignores its inputs. "
-            "Train for longer, or try more data or another `model`."
+            "Train for longer, or try more data, another `model` or, for a rare class, `class_weight`."
         )
 
     def _fallback(self, rows: Sequence[Row]) -> int:

@@ -49,6 +49,7 @@ class Settings:
     group_size: int = 1
     target_epochs: Fraction | None = None
     target_size: int | None = None
+    class_weight: str | None = None
     metric: str | None = None
     select: Rule | None = None
     max_drop: float | None = None

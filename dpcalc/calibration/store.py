@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dpcalc.calibration.saved_records import as_saved, record_from
+from dpcalc.calibration.subject import Subject
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import InputError
 from dpcalc.files import write_atomically
@@ -46,13 +47,13 @@ class Study:
             f"Warning: trained again, since the saved trial was damaged: {self._damaged[0].name}{others}.",
         )
 
-    def find(self, trial: Trial, fingerprint: str, classes: int | None = None) -> TrialRecord | None:
+    def find(self, trial: Trial, fingerprint: str, subject: Subject | None = None) -> TrialRecord | None:
         """The saved record of this trial on this data and model. A damaged one is noted and ignored."""
         path = self._path(trial, fingerprint)
         if not os.path.lexists(path):
             return None
         try:
-            record = read_record(path, classes)
+            record = read_record(path, subject)
             if record.trial == trial:
                 return replace(record, trial=trial)
         except InputError:
@@ -134,8 +135,8 @@ class Study:
             ) from error
 
 
-def read_record(path: Path, classes: int | None = None) -> TrialRecord:
-    return record_from(_read(path), classes)
+def read_record(path: Path, subject: Subject | None = None) -> TrialRecord:
+    return record_from(_read(path), subject)
 
 
 def _read(path: Path) -> Any:

@@ -22,6 +22,17 @@ class Person:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Slices:
+    """The values of the column that `slices` names."""
+
+    column: str
+    sizes: Mapping[str, int]
+    """The test examples of each value, in the order of a record's scores."""
+    rare: tuple[str, ...]
+    """The values that could point to a person."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Subject:
     """A field that `Calibration` also has is described there."""
 
@@ -42,6 +53,7 @@ class Subject:
     examples_per_row: int
     """The most training examples that one row of the source is in."""
     person: Person | None
+    slices: Slices | None
     trivial_score: float | None
     """On the validation data, that of a model which ignores its inputs, where that is known."""
     feature_image: Grid | None

@@ -11,7 +11,7 @@ from dpcalc.calibration.accounting import Exposure, epsilon_of
 from dpcalc.calibration.jobs import Sweep
 from dpcalc.calibration.own_sigmas import Picks
 from dpcalc.calibration.results import Calibration, Choice, Row
-from dpcalc.calibration.rows import correlations, rows_of, stability
+from dpcalc.calibration.rows import correlations, rows_of, slice_rows, stability
 from dpcalc.calibration.selection import rules_for
 from dpcalc.calibration.settings import Settings
 from dpcalc.calibration.subject import Subject
@@ -46,6 +46,9 @@ def summarise(
         sampling="none" if whole_client else "poisson",
         adjacency="zero-out" if whole_client else "add-remove",
         trials_epsilon=trials_epsilon,
+        slice_column=subject.slices.column if subject.slices else None,
+        slices=tuple(slice_rows(sweep, baseline_row, records, subject)),
+        class_weight=settings.class_weight,
         model=subject.model,
         parameters=subject.parameters,
         device=subject.device,
@@ -89,6 +92,11 @@ def _remarks(settings: Settings) -> Iterator[str]:
         yield (
             "Each level trained until the budget was spent, whatever length was given. "
             "The baseline is as long as the longest."
+        )
+    if settings.class_weight and "dp-sgd" in settings.mechanism:
+        yield (
+            "Under dp-sgd a class's weight, at most 1, multiplies the clipped gradient, since clipping would "
+            "undo a weight in the loss. The real job must do the same. The classes' sizes count as public."
         )
     if unproven := [name for name in settings.mechanism if name != "dp-sgd"]:
         yield (

@@ -32,7 +32,7 @@ def run_sweep(
     def train(trials: Sequence[Trial], later: Sequence[Trial]) -> Records:
         missing = []
         for trial in dict.fromkeys(trial for trial in trials if trial not in records):
-            if study and (saved := study.find(trial, subject.fingerprints[trial.seed], len(subject.classes))):
+            if study and (saved := study.find(trial, subject.fingerprints[trial.seed], subject)):
                 records[trial] = saved
             else:
                 missing.append(trial)

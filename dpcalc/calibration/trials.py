@@ -164,6 +164,8 @@ class TrialRecord:
     curves: Curves = field(default_factory=Curves)
     confusion: tuple[tuple[int, ...], ...] = ()
     feature_maps: tuple[Grid, ...] = ()
+    slices: tuple[tuple[float | None, float | None], ...] = ()
+    """The test score and its standard error for each value of `Subject.slices`."""
 
 
 Records = Mapping[Trial, TrialRecord]

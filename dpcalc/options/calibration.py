@@ -213,6 +213,7 @@ class _TrialOptions(TypedDict, total=False):
         Number, _trials(_SHARE, "Let the learning rate fall in a straight line to this share of `lr`.")
     ]
     decay_epochs: Annotated[Number, _trials(_EPOCHS, "How long that fall takes.", default="the whole trial")]
+    class_weight: Annotated[Word, _trials(Choice(("balanced",)), "balanced, to weigh the classes alike.")]
     seeds: Annotated[
         Number,
         _trials(

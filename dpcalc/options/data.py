@@ -107,6 +107,9 @@ class DataOptions(TypedDict, total=False):
     group: Annotated[
         Word, _table(_COLUMN, "The column that names each row's recording or site, to keep in one split.")
     ]
+    slices: Annotated[
+        Word, _table(_COLUMN, "Also score each value of this column, to see whom noise hurts most.")
+    ]
     window: Annotated[Number, _table(_ROWS, "Make each example from this many consecutive rows.")]
     stride: Annotated[Number, _table(_ROWS, "The rows from one window to the next.", default="`window`")]
     missing: Annotated[

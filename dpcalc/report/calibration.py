@@ -1,5 +1,6 @@
 """The report of a calibration."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -8,7 +9,9 @@ from dpcalc import rounding
 from dpcalc.calibration.results import Calibration, Row, Stability
 from dpcalc.calibration.scores import METRICS
 from dpcalc.report import federated_calibration as federated
-from dpcalc.report.model import MISSING, Block, Column, Listing, Report, Table
+from dpcalc.report.model import MISSING, Block, Column, Heading, Listing, Report, Table
+
+_SLICES_SHOWN = 20
 
 
 def calibration_report(result: Calibration, *, verbose: bool = False) -> Report:
@@ -16,6 +19,7 @@ def calibration_report(result: Calibration, *, verbose: bool = False) -> Report:
     blocks: list[Block] = [_guarantee(result), result.recommended.reason, table, _key(result, table)]
     blocks += [
         _facts(result, verbose),
+        *_slices(result),
         *federated.clients_tables(result, _epsilon(result)),
         *_command(result),
     ]
@@ -179,10 +183,34 @@ def _facts(result: Calibration, verbose: bool) -> dict[str, str]:
     )
     seeds = "1 seed" if result.seeds == 1 else f"means over {result.seeds} seeds"
     facts["Trials"] = f"{result.model} with {result.parameters:,} weights, on {result.device}; {seeds}"
+    if result.class_weight:
+        facts["Trials"] += "; classes weighed alike"
     for key, title in (("batch_size", "batch"), ("clip", "clip norm")):
         if len(values := {getattr(row, key) for row in result.rows} - {None}) == 1:
             facts["Trials"] += f"; {title} {rounding.nearest(values.pop())}"
     return facts
+
+
+def _slices(result: Calibration) -> Iterator[Block]:
+    """Those of the recommended level or else of the noisiest, with the most hurt first."""
+    if not result.slices:
+        return
+    place, scorer = result.recommended.row or len(result.rows) - 1, METRICS[result.metric]
+    clean = {each.value: each.test_score for each in result.slices if each.row == result.baseline_row}
+    own = [each for each in result.slices if each.row == place]
+    own.sort(key=lambda each: math.inf if each.drop is None else -each.drop)
+    which = (
+        f"The {_SLICES_SHOWN} most hurt of {len(own):,} values" if len(own) > _SLICES_SHOWN else "The values"
+    )
+    yield Heading(text=f"{which} of {result.slice_column} at {result.rows[place].label}")
+    columns = [
+        Column(title="value", value="value", numeric=False),
+        Column(title="test examples", value="test_size", show="{:,}".format),
+        Column(title="baseline", value=lambda each: clean[each.value], show=scorer.number),
+        _score(result, "test"),
+        Column(title="drop", value="drop", show=scorer.number),
+    ]
+    yield Table(columns=columns, rows=own[:_SLICES_SHOWN])
 
 
 def _stability(found: Stability) -> str:

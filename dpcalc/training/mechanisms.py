@@ -44,7 +44,8 @@ class Noiseless:
         with self.noisy_forward():
             for examples, labels in chunks(self.model, x, y, _CHUNK):
                 outputs = self.model(examples if self._mixes else padded(examples))[: len(labels)]
-                loss = self.objective.losses(outputs, self.targets(labels, outputs)).sum()
+                losses = self.objective.losses(outputs, self.targets(labels, outputs))
+                loss = self.objective.weighted(losses, labels).sum()
                 found = torch.autograd.grad(loss / self.trial.batch_size, self.parameters, allow_unused=True)
                 for total, gradient in zip(self.gradients.values(), found, strict=True):
                     if gradient is not None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import cross_entropy, one_hot, pad
 
 from dpcalc.calibration import metrics
 from dpcalc.calibration.scores import METRICS, Answers, Metric, f1_of
@@ -27,6 +27,7 @@ class Objective(ABC):
     """The one that scores it. `choose_metric` may replace it."""
     outputs: int
     """The width of a model's last layer."""
+    _class_weights: Tensor | None = None
 
     @abstractmethod
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -43,6 +44,21 @@ class Objective(ABC):
                 f"`metric` {wanted} does not suit {self.task}. Use one of {', '.join(self.metrics)}."
             )
         self.metric = wanted or self.metric
+
+    def balance(self, labels: Tensor) -> None:
+        """From now on, each class of these training `labels` counts as much as the rarest."""
+        if self.task != "classification":
+            raise InputError(f"`class_weight` is for classification, not for {self.task}. Leave it out.")
+        counts = labels.bincount(minlength=self.outputs)
+        rarest = counts[counts > 1].min() if counts.max() > 1 else 1
+        self._class_weights = (rarest / counts).clamp(max=1)
+
+    def weighted(self, values: Tensor, labels: Tensor) -> Tensor:
+        """A value for each label, and any padding, times its class's weight. That is at most 1."""
+        if self._class_weights is None:
+            return values
+        weights = self._class_weights.to(values)[labels]
+        return values * pad(weights, (0, len(values) - len(labels)))
 
     @property
     def scorer(self) -> Metric:

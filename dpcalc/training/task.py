@@ -109,6 +109,9 @@ def prepare(data: Data, settings: Settings, loss: Loss | None = None) -> tuple[T
     image = _feature_image(first, sample, settings)
     shared = hashlib.sha256(b"" if image is None else image.numpy().tobytes()).hexdigest()
     scoring = "" if objective.metric == "accuracy" else f" {objective.metric}"
+    if settings.class_weight:
+        objective.balance(data.train.y)
+        scoring += " balanced"
     if isinstance(objective, OwnLoss):
         outputs = models.predict(first, sample)
         objective.check(outputs, data.train.y)
@@ -143,6 +146,7 @@ def prepare(data: Data, settings: Settings, loss: Loss | None = None) -> tuple[T
         examples_per_row=data.examples_per_row,
         person=person_among(shares, data),
         trivial_score=trivial,
+        slices=data.slices,
         feature_image=None if image is None else feature_maps.as_grid(image.mean(dim=0)),
         fingerprints=fingerprints,
         notes=(*data.notes, *untuned, *data.quoting_notes, *_check_noise_sites(first, settings)),

@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from dpcalc.calibration.metrics import attack_auc
 from dpcalc.calibration.progress import ON_STEP
 from dpcalc.calibration.results import Curves, Metrics
+from dpcalc.calibration.scores import Answers, Metric
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import DpcalcError, TrainingError
 from dpcalc.training.data import Split
@@ -105,7 +107,16 @@ def scored(record: TrialRecord, learner: Learner, training: Split, val: Split, t
             attack_auc=auc,
         ),
         confusion=objective.confusion(on_test),
+        slices=tuple(_by_slice(scorer, on_test, test)),
     )
+
+
+def _by_slice(scorer: Metric, answers: Answers, split: Split) -> Iterator[tuple[float | None, float | None]]:
+    groups = _groups(split)
+    for index in () if split.slices is None else np.unique(split.slices):
+        chosen = split.slices == index
+        own = answers.of(chosen)
+        yield scorer.score(own), scorer.error(own, None if groups is None else groups[chosen])
 
 
 def _groups(split: Split) -> NDArray[Any] | None:

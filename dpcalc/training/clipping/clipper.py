@@ -57,6 +57,9 @@ class Clipper:
                 if norms is None:
                     continue
                 scales = norms.clamp_(min=bound).reciprocal_().mul_(bound * weight)
+                scales = self._learner.objective.weighted(
+                    scales, labels
+                )  # Clipping would undo it in the loss.
                 for parameter in group:
                     if parameter in gradients:
                         gradients[parameter].add_to(totals[parameter], scales)

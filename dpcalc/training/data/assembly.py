@@ -24,6 +24,7 @@ from dpcalc.training.data.labels import (
 from dpcalc.training.data.records import Array, Coded, Data, Examples, Source, Split
 from dpcalc.training.data.scaling import chunks
 from dpcalc.training.data.settings import DataSettings
+from dpcalc.training.data.slices import slices_of
 from dpcalc.training.data.splitting import split, subset
 from dpcalc.training.data.windows import check_trained, split_windows, window_starts
 
@@ -70,6 +71,11 @@ def assemble(source: Source, settings: DataSettings, seed: int, fit: Fit = fit_i
         splits = {name: _split(*choice, inputs, targets, ids) for name, choice in chosen.items()}
         fingerprint = _checked_fingerprint(splits, (main.kind, main.labels.names, group_names))
     train, val, test = splits.values()
+    slices = None
+    if settings.slices:
+        slices, indices = slices_of(settings.slices, main, *chosen["test"])
+        test = replace(test, slices=indices)
+        fingerprint += hashlib.sha256(indices.tobytes()).hexdigest()
     # Counted from the settings, since a subset overlaps less than the job that it stands for.
     overlap = 1 if window is None else math.ceil(window / (settings.stride or window))
     notes = [*main.notes, *label_notes(main.labels), *spelling_notes(source), *input_notes]
@@ -97,6 +103,7 @@ def assemble(source: Source, settings: DataSettings, seed: int, fit: Fit = fit_i
         quoting_notes=(f"Classes with a single example, which may be slips: {listed(lone)}.",)
         if lone
         else (),
+        slices=slices,
         rare_classes=rare_classes(main),
         person=people.person_of(main, every, ids[0], settings) if ids else None,
     )

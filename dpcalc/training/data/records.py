@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from numpy.typing import NDArray
 
-from dpcalc.calibration.subject import Person
+from dpcalc.calibration.subject import Person, Slices
 from dpcalc.options.data import TaskName
 
 Kind = Literal["table", "image", "window", "text"]
@@ -36,6 +36,8 @@ class Split:
     """int64 indices into `Data.group_names`."""
     people: torch.Tensor | None = None
     """With `Data.person`, a number that says whose each example is."""
+    slices: Array | None = None
+    """Of the test split, indices into `Data.slices`."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -68,6 +70,7 @@ class Data:
     examples_per_row: int = 1
     """The most training examples that one row of the source is in: above 1 where windows overlap."""
     person: Person | None = None
+    slices: Slices | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -78,6 +81,8 @@ class Coded:
     names: tuple[str, ...]
     merged: tuple[str, ...] = ()
     """The names that were spelt in several ways."""
+    personal: bool = False
+    """Whether the column's name says that it lists people."""
     amounts: Array | None = None
     """The labels of a regression. It has no names, and its codes are `amounts.strata`."""
 
@@ -94,6 +99,7 @@ class Examples:
     groups: Coded | None = None
     ids: Mapping[str, Coded] = field(default_factory=dict)
     """The columns that say whose a row is, the likeliest to name a person first. A gap has the code -1."""
+    slices: Coded | None = None
     rows: Array | None = None
     """A table's row positions, which jump where a row was dropped."""
     indices: bool = False

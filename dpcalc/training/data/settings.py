@@ -26,6 +26,7 @@ class DataSettings:
     """Whether each group is a client of a federation, and so needs examples in every split."""
     group_option: str = "`group`"
     """What messages call the option that named it."""
+    slices: str | None = None
     window: int | None = None
     stride: int | None = None
     missing: Missing = "refuse"

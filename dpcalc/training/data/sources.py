@@ -32,6 +32,7 @@ _TABLE_OPTIONS = (
     "drop",
     "categorical",
     "keep",
+    "slices",
     "window",
     "decimal",
     "no_header",
