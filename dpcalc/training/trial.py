@@ -36,8 +36,9 @@ def run_trial(task: Task, trial: Trial) -> TrialRecord:
         training, val, test = task.splits(trial)
         clipper = clipper_for(learner, training.x, training.y, trial)
         # Scoring grows with the training, so that it stays a small share of the time.
-        least = 16 if learner.is_costly else 256
-        watch = Watch(learner, training, val, max(least, trial.steps * trial.as_run().batch_size // 200))
+        drawn = trial.steps * trial.as_run().batch_size
+        least = 16 if learner.is_costly else min(max(drawn // 40, 32), 256)
+        watch = Watch(learner, training, val, max(least, drawn // 200))
         checkpoints = {math.ceil(trial.steps * point / _CHECKPOINTS) for point in range(1, _CHECKPOINTS + 1)}
 
         on_step = ON_STEP.get()
@@ -78,8 +79,9 @@ def with_feature_maps(record: TrialRecord, task: Task, learner: Learner) -> Tria
 def scored(record: TrialRecord, learner: Learner, training: Split, val: Split, test: Split) -> TrialRecord:
     """The record with the trained model's metrics. The test data has no say in whether it diverged."""
     objective, scorer = learner.objective, learner.objective.scorer
-    most = min(len(test), _TRAINING_EXAMPLES_SCORED) if learner.is_costly else _TRAINING_EXAMPLES_SCORED
-    on_training = learner.answers(training.x, training.y, most)
+    drawn = record.trial.steps * record.trial.as_run().batch_size
+    most = len(test) if learner.is_costly else max(drawn // 5, 256)
+    on_training = learner.answers(training.x, training.y, min(most, _TRAINING_EXAMPLES_SCORED))
     on_val = learner.answers(val.x, val.y)
     if not (on_training.finite and on_val.finite):
         return replace(record, diverged=True)

@@ -32,7 +32,10 @@ def run_rounds(task: Task, trial: Trial, grid: Grid) -> TrialRecord:
         weights, names = Weights(learner.model), [share.name for share in task.shares]
         training, val, test = task.splits(trial)
         goal = rounds.stop_at_accuracy
-        watch = Watch(learner, training, val, max(_EXAMPLES_SCORED, len(val) if goal else 0))
+        drawn = len(training) * Fraction(rounds.local_epochs) * rounds.per_round // rounds.clients
+        watch = Watch(
+            learner, training, val, max(min(drawn // 3, _EXAMPLES_SCORED), len(val) if goal else 0, 32)
+        )
         finite = True
 
         def score(number: int, arrays: ArrayRecord) -> None:
