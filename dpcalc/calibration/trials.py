@@ -170,4 +170,4 @@ class TrialRecord:
 
 Records = Mapping[Trial, TrialRecord]
 Runner = Callable[[Sequence[Trial]], Generator[TrialRecord, None, None]]
-"""Runs trials and yields each record as it finishes, in any order. Closing it stops the work."""
+"""Runs trials and yields each record as it finishes, in any order."""

@@ -8,7 +8,7 @@ from dpcalc.calibration.settings import Settings
 from dpcalc.calibration.trials import Runner, Trial, TrialRecord
 from dpcalc.training.task import Task
 from dpcalc.training.trial import run_trial
-from dpcalc.training.workers import run_locally
+from dpcalc.training.workers import LocalEngine
 
 
 @contextmanager
@@ -25,7 +25,8 @@ def engine_for(task: Task, settings: Settings) -> Iterator[Runner]:
         if settings.federation:
             # Here, so that the time of the import does not count as that of the first trial.
             import dpcalc.training.federated  # noqa: F401
-        yield partial(run_locally, partial(_run, task), jobs=jobs)
+        with closing(LocalEngine(partial(_run, task), jobs)) as local:
+            yield local.run
 
 
 def _run(task: Task, trial: Trial) -> TrialRecord:

@@ -24,22 +24,36 @@ _BYTES_FOR_COPIES = 4 << 30
 _run_in_worker: Run
 
 
-def run_locally(run: Run, trials: Sequence[Trial], *, jobs: int | None) -> Generator[TrialRecord, None, None]:
-    """With `run` and `jobs` bound, a `Runner`. Without `jobs`, the first trial's time decides."""
-    waiting = sorted(trials, key=_work)
-    if jobs is None and waiting:
-        started = time.perf_counter()
-        first = waiting.pop(0)
-        yield run(first)
-        if (time.perf_counter() - started) * sum(map(_work, waiting)) / _work(first) < _SECONDS_WORTH_WORKERS:
-            jobs = 1
-    workers, packed = _workers(run, jobs) if jobs != 1 and len(waiting) > 1 else (1, b"")
-    if workers > 1:
-        # This process has already shown that it can run a trial, and it has no imports to wait for.
-        here = run if jobs is None else None
-        yield from _in_workers(packed, waiting[::-1], min(workers, len(waiting)), here)
-    else:
-        yield from map(run, waiting)
+class LocalEngine:
+    """Workers, once started, serve every later round of trials until it is closed."""
+
+    def __init__(self, run: Run, jobs: int | None) -> None:
+        self._run, self._jobs = run, jobs
+        self._pool: _Pool | None = None
+
+    def run(self, trials: Sequence[Trial]) -> Generator[TrialRecord, None, None]:
+        """A `Runner`. Without `jobs`, the first trial's time decides whether to start workers."""
+        waiting, jobs = sorted(trials, key=_work), self._jobs
+        if jobs is None and waiting and not self._pool:
+            started = time.perf_counter()
+            first = waiting.pop(0)
+            yield self._run(first)
+            seconds = (time.perf_counter() - started) * sum(map(_work, waiting)) / _work(first)
+            if seconds < _SECONDS_WORTH_WORKERS:
+                jobs = 1
+        if jobs != 1 and len(waiting) > 1 and not self._pool:
+            count, packed = _workers(self._run, jobs)
+            if count > 1:
+                # This process has already shown that it can run a trial, and it has no imports to wait for.
+                self._pool = _Pool(packed, min(count, len(waiting)), self._run if jobs is None else None)
+        if self._pool:
+            yield from self._pool.run(waiting[::-1])
+        else:
+            yield from map(self._run, waiting)
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()
 
 
 def _work(trial: Trial) -> int:
@@ -63,55 +77,62 @@ def _workers(run: Run, jobs: int | None) -> tuple[int, bytes]:
     return jobs or min(cpu_count(), _BYTES_FOR_COPIES // len(packed)), packed
 
 
-def _in_workers(
-    packed: bytes, trials: Sequence[Trial], jobs: int, here: Run | None
-) -> Generator[TrialRecord, None, None]:
+class _Pool:
     """With `here`, this process is one of the `jobs`."""
-    # Unlike multiprocessing's workers, loky's neither fork torch's threads nor run the user's script again.
-    from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor  # type: ignore[import-untyped]
 
-    workers = jobs - 1 if here else jobs
-    pool = ProcessPoolExecutor(workers, initializer=_start, initargs=(packed, os.getpid()), env=ONE_THREAD)
-    sent: list[Future[TrialRecord]] = []
-    sending = threading.Lock()
+    def __init__(self, packed: bytes, jobs: int, here: Run | None) -> None:
+        # Unlike multiprocessing's, loky's workers neither fork torch's threads nor rerun the user's script.
+        from joblib.externals.loky import ProcessPoolExecutor  # type: ignore[import-untyped]
 
-    def in_worker(trial: Trial) -> TrialRecord:
-        with sending:
-            future: Future[TrialRecord] = pool.submit(_call, trial)
-            sent.append(future)
-        return future.result()
+        workers = jobs - 1 if here else jobs
+        self._here = here
+        self._processes = ProcessPoolExecutor(
+            workers, initializer=_start, initargs=(packed, os.getpid()), env=ONE_THREAD
+        )
+        self._sent: list[Future[TrialRecord]] = []
+        self._sending = threading.Lock()
+        # loky would queue trials ahead. Behind a thread for each worker, this process can take them back.
+        self._feeders = ThreadPoolExecutor(workers)
 
-    # loky would queue trials ahead. Behind a thread for each worker, this process can still take them back.
-    feeders = ThreadPoolExecutor(workers)
-    taken: set[Future[TrialRecord]] = set()
-    try:
-        for future, trial in [(feeders.submit(in_worker, trial), trial) for trial in trials]:
-            if not (here and future.cancel()):
-                taken.add(future)
-                continue
-            yield here(trial)
-            for done in wait(taken, timeout=0).done:
+    def run(self, trials: Sequence[Trial]) -> Generator[TrialRecord, None, None]:
+        from joblib.externals.loky import BrokenProcessPool
+
+        taken: set[Future[TrialRecord]] = set()
+        try:
+            for future, trial in [(self._feeders.submit(self._in_worker, trial), trial) for trial in trials]:
+                if not (self._here and future.cancel()):
+                    taken.add(future)
+                    continue
+                yield self._here(trial)
+                for done in wait(taken, timeout=0).done:
+                    taken.remove(done)
+                    yield done.result()
+            for done in as_completed(taken):
                 taken.remove(done)
                 yield done.result()
-        for done in as_completed(taken):
-            taken.remove(done)
-            yield done.result()
-    except (Exception, KeyboardInterrupt) as error:
-        # What finished in the meantime is kept.
-        yield from (done.result() for done in wait(taken, timeout=0).done if not done.exception())
-        if not isinstance(error, BrokenProcessPool):
-            raise
-        raise TrainingError(
-            "A worker process died, most often for lack of memory. Lower `jobs`; with `out`, the trials "
-            "that finished are kept."
-        ) from error
-    finally:
-        feeders.shutdown(wait=False, cancel_futures=True)
+        except (Exception, KeyboardInterrupt) as error:
+            # What finished in the meantime is kept.
+            yield from (done.result() for done in wait(taken, timeout=0).done if not done.exception())
+            if not isinstance(error, BrokenProcessPool):
+                raise
+            raise TrainingError(
+                "A worker process died, most often for lack of memory. Lower `jobs`; with `out`, the trials "
+                "that finished are kept."
+            ) from error
+
+    def close(self) -> None:
+        self._feeders.shutdown(wait=False, cancel_futures=True)
         # loky prints a traceback if it is killed with work that it has not queued.
-        with sending:
-            while not all(future.running() or future.done() for future in sent):
+        with self._sending:
+            while not all(future.running() or future.done() for future in self._sent):
                 time.sleep(0.01)
-            pool.shutdown(kill_workers=True)
+            self._processes.shutdown(kill_workers=True)
+
+    def _in_worker(self, trial: Trial) -> TrialRecord:
+        with self._sending:
+            future: Future[TrialRecord] = self._processes.submit(_call, trial)
+            self._sent.append(future)
+        return future.result()
 
 
 def _start(packed: bytes, parent: int) -> None:

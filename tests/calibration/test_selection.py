@@ -78,3 +78,19 @@ def test_when_nothing_qualifies_the_reason_names_a_drop_that_would():
     rows = row(0, 0.9), row(1, 0.7749, 2), row(2, 0.6, 1)
     assert "sigma 1, passes a `max_drop` of 0.13" in choices(rows, epsilon=None, max_drop=None)[1].reason
     assert choices(rows, epsilon=None, max_drop=0.13)[1].sigma == 1
+
+
+def test_more_noise_must_win_by_more_than_chance():
+    def budget(lead):
+        rows = row(0, 0.95), row(2, 0.85, 1.03, val_error=0.02), row(2.05, 0.85 + lead, 1, val_error=0.02)
+        return picks(*rows, epsilon=2)["budget"]
+
+    assert [budget(lead) for lead in (0, 0.03, 0.07)] == [2, 2, 2.05]
+
+
+def test_a_level_that_learns_clearly_outweighs_a_baseline_that_does_not():
+    def pick(score):
+        rows = row(0, 0.52, val_error=0.02), row(1, score, 1, val_error=0.02)
+        return choices(rows, epsilon=1, max_drop=None, trivial_score=0.5)[0].sigma
+
+    assert (pick(0.56), pick(0.7)) == (None, 1)

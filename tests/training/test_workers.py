@@ -1,6 +1,7 @@
 import os
 import threading
 import time
+from contextlib import closing
 
 import psutil
 import pytest
@@ -12,10 +13,15 @@ from dpcalc.training import workers
 TRIALS = [Trial(steps=steps, batch_size=1, lr=1) for steps in (1, 2, 3, 4)]
 
 
+def run_locally(run, trials, jobs):
+    with closing(workers.LocalEngine(run, jobs)) as engine:
+        yield from engine.run(trials)
+
+
 def processes(count, lock=None):
     """The processes that the trials ran in."""
     records = list(
-        workers.run_locally(
+        run_locally(
             lambda t: TrialRecord(trial=t, steps_taken=os.getpid(), clip=lock and 1), TRIALS, jobs=count
         )
     )
@@ -27,15 +33,17 @@ def test_a_short_sweep_starts_no_worker():
     assert processes(None) == {os.getpid()}
 
 
-def test_workers_are_gone_afterwards():
-    used = processes(2)
+def test_workers_serve_every_round_and_are_gone_afterwards():
+    with closing(workers.LocalEngine(lambda t: TrialRecord(trial=t, steps_taken=os.getpid()), 2)) as engine:
+        used = {record.steps_taken for _ in range(3) for record in engine.run(TRIALS)}
+    assert len(used) <= 2
     assert os.getpid() not in used
     assert not any(map(psutil.pid_exists, used))
 
 
 def test_a_worker_that_dies_is_an_error():
     with pytest.raises(TrainingError, match="worker process died"):
-        list(workers.run_locally(lambda _: os._exit(1), TRIALS, jobs=2))
+        list(run_locally(lambda _: os._exit(1), TRIALS, jobs=2))
 
 
 def test_what_cannot_be_sent_runs_here_unless_jobs_were_asked_for(monkeypatch):
@@ -68,7 +76,7 @@ def test_a_long_sweep_trains_here_too_and_keeps_a_workers_trial_after_a_failure(
 
     kept = []
     with pytest.raises(TrainingError, match="failed here"):
-        kept.extend(record.steps_taken for record in workers.run_locally(run, trials, jobs=None))
+        kept.extend(record.steps_taken for record in run_locally(run, trials, jobs=None))
     (worker,) = set(kept) - {parent}
     assert not psutil.pid_exists(worker)
 

@@ -10,7 +10,7 @@ from dpcalc.training.data.labels import rare_classes
 from dpcalc.training.data.records import Array, Examples
 
 _MOST_SLICES = 1000
-# A column with more values may well list people, whatever it is called.
+# Beside the gaps. A column with more values may well list people, whatever it is called.
 _MOST_NAMED = 20
 
 
@@ -26,7 +26,7 @@ def slices_of(column: str, main: Examples, test: Examples, positions: Array) -> 
         )
     values = tuple(test.slices.names[code] for code in present)
     common = set(main.slices.names) - set(rare_classes(replace(main, labels=main.slices)))
-    if len(main.slices.names) > _MOST_NAMED or main.slices.personal:
+    if len(main.slices.names) > _MOST_NAMED + 1 or main.slices.personal:
         common = set()
     found = Slices(
         column=column,
