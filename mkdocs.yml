@@ -51,6 +51,7 @@ nav:
   - Budgets:
       - Plan files: plans.md
       - CI: ci.md
+      - Auditing the code: audit.md
       - Privacy statement: statement.md
   - Calibration:
       - Short trainings: calibration.md

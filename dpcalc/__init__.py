@@ -19,6 +19,7 @@ from dpcalc.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from dpcalc.api.accountant import Accountant
+    from dpcalc.api.audit import audit
     from dpcalc.api.calibrate import calibrate
     from dpcalc.api.check import assert_budget, check
     from dpcalc.api.compare import compare
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from dpcalc.api.statement import statement
     from dpcalc.api.trials import trials
     from dpcalc.calibration.results import Calibration
+    from dpcalc.results.audit import AuditResult
     from dpcalc.results.check import CheckResult, StatementResult
     from dpcalc.results.compare import Comparison
     from dpcalc.results.federated import FederatedResult
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Accountant",
+    "AuditResult",
     "Calibration",
     "CheckResult",
     "Comparison",
@@ -59,6 +62,7 @@ __all__ = [
     "TrialsResult",
     "UnreachableError",
     "assert_budget",
+    "audit",
     "batch_size",
     "calibrate",
     "check",
@@ -78,6 +82,7 @@ __all__ = [
 # Names load on first use, so that a command pays only for its own imports.
 _NAMES = {
     "api.accountant": ["Accountant"],
+    "api.audit": ["audit"],
     "api.calibrate": ["calibrate"],
     "api.check": ["assert_budget", "check"],
     "api.compare": ["compare"],
@@ -90,6 +95,7 @@ _NAMES = {
     "api.statement": ["statement"],
     "api.trials": ["trials"],
     "calibration.results": ["Calibration"],
+    "results.audit": ["AuditResult"],
     "results.check": ["CheckResult", "StatementResult"],
     "results.compare": ["Comparison"],
     "results.federated": ["FederatedResult"],

@@ -1,5 +1,6 @@
 """The privacy statement of a plan: what a reviewer needs to judge its guarantee."""
 
+from pathlib import Path
 from typing import Any
 
 from dpcalc.accounting import bounds, tradeoff
@@ -8,6 +9,7 @@ from dpcalc.api.guarantee import epsilon_if_shuffled
 from dpcalc.options.option import options_of
 from dpcalc.plans.keys import StatementKeys
 from dpcalc.plans.reading import read_plan
+from dpcalc.plans.saved.audit import read_audit
 from dpcalc.results.check import StatementResult
 from dpcalc.results.gdp import DEFAULT_FPRS, AttackRow
 from dpcalc.version import __version__
@@ -31,9 +33,13 @@ def statement(plan: PlanSource = None) -> StatementResult:
         tprs = list(map(max, tprs, curve.tpr(DEFAULT_FPRS)))
         exact &= curve.guarantees is None
     fields: dict[str, Any] = {name: read.statement.get(name) for name in options_of(StatementKeys)}
+    if fields["audit"]:
+        fields["audit"] = read_audit((read.path.parent if read.path else Path()) / fields["audit"], read.run)
     fields |= vars(checked) | {"delta_floor": 0.0 if exact else meter.delta_floor}
     if read.run.tunings:
         fields["tuning"] = fields["tuning"] or "random-trials"
+    if fields["audit"] and fields["audit"].passed is False:
+        fields["passed"] = False
     return StatementResult(
         **fields,
         # The gate may have tightened its own measure.

@@ -20,8 +20,8 @@ class Command:
 
     function: Callable[..., None]
     options: Mapping[str, Option]
-    plan: str | None
-    """The help for a plan's file as its one argument, if it takes that."""
+    argument: tuple[str, str] | None
+    """The name and the help of its one argument, if it takes one."""
     examples: Sequence[str]
     formats: Sequence[str]
     rank: int
@@ -42,7 +42,7 @@ def command(
     *,
     examples: Sequence[str],
     rank: int,
-    plan: str | None = None,
+    argument: tuple[str, str] | None = None,
     formats: Sequence[str] = FORMATS,
 ) -> Callable[[Callable[..., None]], Command]:
     """Declare a command, with a flag for each option of `group`.
@@ -52,7 +52,7 @@ def command(
     """
     options = options_of(group) if group else {}
     return lambda function: Command(
-        function=function, options=options, plan=plan, examples=examples, formats=formats, rank=rank
+        function=function, options=options, argument=argument, examples=examples, formats=formats, rank=rank
     )
 
 

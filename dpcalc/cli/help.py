@@ -59,9 +59,10 @@ def _describe(app: typer.Typer, name: str, command: Command) -> None:
         """Typer reads a command's flags from a function's signature. This one is never called."""
 
     parameters = [_flag(name, option, command.flags) for name, option in command.flags.items()]
-    if command.plan:
-        argument = typer.Argument(None, help=_literal(command.plan), show_default=False)
-        parameters.insert(0, _parameter("plan", str | None, argument))
+    if command.argument:
+        key, about = command.argument
+        argument = typer.Argument(None, help=_literal(about), show_default=False)
+        parameters.insert(0, _parameter(key, str | None, argument))
     described.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     examples = "".join(f"\n  {example}" for example in command.examples)
     app.command(name, help=_literal(f"{inspect.getdoc(command.function)}\n\n\b\nExamples:{examples}"))(

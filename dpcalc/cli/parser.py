@@ -33,8 +33,8 @@ def parse_command(name: str, command: Command, words: Sequence[str]) -> Call:
         parser.add_argument(
             *map(flag, own), dest=main, action="store_true" if option.kind is SWITCH else "append"
         )
-    if command.plan:
-        parser.add_argument("plan", nargs="?")
+    if command.argument:
+        parser.add_argument(command.argument[0], nargs="?")
     typed, unknown = parser.parse_known_args(_plain(words))
     if unknown := [word for word in unknown if word != "--"]:
         parser.error(_about_unknown(unknown[0].partition("=")[0], name, names))

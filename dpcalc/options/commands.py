@@ -1,7 +1,7 @@
 """The options of each command for one run."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from dpcalc.options.kinds import PATH, SWITCH, Count, Exact, File, Flag, Number, Numbers, Real, Several
 from dpcalc.options.option import Alias, Option
@@ -33,6 +33,10 @@ _risk = partial(Option, heading="Attack risk")
 _listed = partial(Several, distinct=True, most=1000)
 
 _EPSILON = Real(limits.EPSILON)
+
+
+class Junit(TypedDict):
+    junit: Annotated[File, Option(PATH, "Also write the outcome to this file, as JUnit XML.")]
 
 
 class EpsilonOptions(Training, Accounting, Gate, Tuned):

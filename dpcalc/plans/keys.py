@@ -39,6 +39,7 @@ class StatementKeys(TypedDict, total=False):
         Flag, Option(SWITCH, "The server sees only the sum of the clients' updates.")
     ]
     code: Annotated[Word, Option(TEXT, "Where a reviewer finds the training code.")]
+    audit: Annotated[File, Option(PATH, "The JSON that 'dpcalc audit --json' printed for this plan's job.")]
 
 
 class _FederatedKeys(StageKeys, FederationKeys):

@@ -158,6 +158,7 @@ def _assumptions(result: StatementResult) -> dict[str, str]:
     if held := [f"{each.key} in {each.file}: {each.condition}" for each in result.requirements if each.holds]:
         facts["Checked in the config"] = "; ".join(held)
     facts["Code"] = result.code or _NOT_STATED
+    facts["Audit"] = str(result.audit or _NOT_STATED)
     return facts | ({"Plan": result.plan} if result.plan else {})
 
 

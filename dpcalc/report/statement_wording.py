@@ -47,7 +47,7 @@ LARGER_UNITS = {
 NOT_COVERED = (
     "Anything else that reads the same data: preprocessing, evaluation, logged losses, and other models.",
     "The size of the data set, and of each client's part of it. They are treated as public.",
-    "Whether the code does what the plan says. dpcalc reads the settings, and does not watch the training.",
+    "Whether the code does what the plan says. An audit can refute that, and can never prove it.",
     "Leaks through the implementation: a predictable seed, floating-point noise, or timing.",
     "Access to the raw data, which is a matter of security.",
     "What the model reveals about people in general, which it would also learn without the protected unit.",

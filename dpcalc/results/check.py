@@ -7,6 +7,7 @@ from dpcalc import rounding
 from dpcalc.budget.measures import Measure
 from dpcalc.plans.plan import Alarm
 from dpcalc.plans.requirements import Requirement
+from dpcalc.plans.saved.audit import SavedAudit
 from dpcalc.results.gdp import AttackRow
 from dpcalc.runs.samplers import Adjacency
 from dpcalc.runs.stages import Level
@@ -147,3 +148,8 @@ class StatementResult(CheckResult):
     tuning: str | None
     secure_aggregation: bool | None
     code: str | None
+    audit: SavedAudit | None
+
+    def objections(self) -> list[str]:
+        refuted = [f"{self.audit}"] if self.audit and self.audit.passed is False else []
+        return [*super().objections(), *refuted]

@@ -120,21 +120,33 @@ def _import_factory(name: str) -> Factory:
             f"`model` must be one of {', '.join(architectures.NAMES)}, "
             f"or package.module:factory, not {name!r}."
         )
-    module, _, attribute = name.rpartition(":")
-    file = Path(module).expanduser().resolve() if module.endswith(".py") else None
-    folder = file.parent if file else Path.cwd()  # A console script does not have it on its path.
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
     try:
-        importlib.invalidate_caches()
-        imported = _import_file(file) if file else importlib.import_module(module)
-        factory: Factory = attrgetter(attribute)(imported)
+        return import_named(name)
     except Exception as error:
         raise InputError(
-            f"`model` {name} could not be imported from {folder} ({type(error).__name__}: {error}). "
+            f"`model` {name} could not be imported from {_folder(name)} ({type(error).__name__}: {error}). "
             "Name a function that returns a torch.nn.Module, as in package.module:factory."
         ) from error
+
+
+def import_named(name: str) -> Factory:
+    """What FILE.py:NAME or package.module:NAME stands for."""
+    module, _, attribute = name.rpartition(":")
+    folder = _folder(name)
+    if str(folder) not in sys.path:  # A console script does not have it on its path.
+        sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    is_file = module.endswith(".py")
+    imported = (
+        _import_file(Path(module).expanduser().resolve()) if is_file else importlib.import_module(module)
+    )
+    factory: Factory = attrgetter(attribute)(imported)
     return factory
+
+
+def _folder(name: str) -> Path:
+    module = name.rpartition(":")[0]
+    return Path(module).expanduser().resolve().parent if module.endswith(".py") else Path.cwd()
 
 
 def _import_file(file: Path) -> ModuleType:

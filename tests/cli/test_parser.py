@@ -18,7 +18,9 @@ class Flags(TypedDict):
     sample_rate: Annotated[str, Alias("q")]
 
 
-@command(Flags, plan="The plan.", examples=["dpcalc demo"], formats=["markdown", "json"], rank=1)
+@command(
+    Flags, argument=("plan", "The plan."), examples=["dpcalc demo"], formats=["markdown", "json"], rank=1
+)
 def demo(output, **options):
     """A command."""
 

@@ -59,7 +59,9 @@ def _section(name: str, command: Command, shared: Collection[Row]) -> list[str]:
 
 def _rows(command: Command) -> dict[Row, str | None]:
     """The usage and the meaning of each option, and the heading that it stands under."""
-    rows: dict[Row, str | None] = {("`PLAN`", _markdown(command.plan)): None} if command.plan else {}
+    rows: dict[Row, str | None] = {}
+    if command.argument:
+        rows[f"`{command.argument[0].upper()}`", _markdown(command.argument[1])] = None
     for name, option in command.options.items():
         usage = f"{flag(name)} {option.kind.metavar}".strip()
         aliases = "".join(f" Also `{flag(alias)}`." for alias in option.aliases)

@@ -18,7 +18,7 @@ class _Flags(InitOptions):
 
 @command(
     _Flags,
-    plan="The file to write. Default: privacy.toml.",
+    argument=("plan", "The file to write. Default: privacy.toml."),
     examples=[
         "dpcalc init --q 0.01 --sigma 4 --epochs 100 --epsilon 1",
         "dpcalc init --dataset-size 60000 --batch-size 256 --sampling poisson --epochs 60 --epsilon 3",

@@ -9,7 +9,7 @@ from dpcalc.cli.output import Output, to_stdout
 
 @command(
     None,
-    plan="Default: privacy.toml, or [tool.dpcalc] in pyproject.toml.",
+    argument=("plan", "Default: privacy.toml, or [tool.dpcalc] in pyproject.toml."),
     examples=[
         "dpcalc statement",
         "dpcalc statement privacy.toml --format markdown >> MODEL_CARD.md",

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from opacus.optimizers import AdaClipDPOptimizer, DPOptimizer, DPOptimizerFastGradientClipping
 from opacus.optimizers.ddp_perlayeroptimizer import DistributedPerLayerOptimizer
 
+from dpcalc.auditing.rehearsal import IS_REHEARSAL
 from dpcalc.errors import InputError
 from dpcalc.integrations.opacus.batches import Epoch, FreshIterators, use_batch
 from dpcalc.integrations.opacus.layers import (
@@ -136,9 +137,10 @@ class OptimizerWatch:
             self._refuse("There are no clipped gradients to add noise to. Call optimizer.step().")
         epochs = (draws.epochs for draws in self._samplers if draws.is_sharded or not self._is_distributed)
         try:
-            epoch, q = use_batch(epochs, self._records, self._fresh_iterators)
-            self._require_fixed_divisor(q)
-            self._record(self._sigma(), q, epoch)
+            if not IS_REHEARSAL.get():
+                epoch, q = use_batch(epochs, self._records, self._fresh_iterators)
+                self._require_fixed_divisor(q)
+                self._record(self._sigma(), q, epoch)
         except InputError:
             discard_sum(optimizer)
             raise
