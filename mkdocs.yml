@@ -50,6 +50,7 @@ nav:
       - Federations: federation.md
   - Budgets:
       - Plan files: plans.md
+      - Configs: configs.md
       - CI: ci.md
       - Auditing the code: audit.md
       - Privacy statement: statement.md

@@ -26,14 +26,14 @@ if TYPE_CHECKING:
     from dpcalc.api.federated import federated
     from dpcalc.api.ftrl import ftrl
     from dpcalc.api.gdp import gdp
-    from dpcalc.api.init import init
+    from dpcalc.api.init import draft, init
     from dpcalc.api.solving import batch_size, epochs, sigma
     from dpcalc.api.spending import delta, epsilon
     from dpcalc.api.statement import statement
     from dpcalc.api.trials import trials
     from dpcalc.calibration.results import Calibration
     from dpcalc.results.audit import AuditResult
-    from dpcalc.results.check import CheckResult, StatementResult
+    from dpcalc.results.check import CheckResult, DraftResult, StatementResult
     from dpcalc.results.compare import Comparison
     from dpcalc.results.federated import FederatedResult
     from dpcalc.results.ftrl import FtrlResult
@@ -48,6 +48,7 @@ __all__ = [
     "Comparison",
     "DeltaResult",
     "DpcalcError",
+    "DraftResult",
     "EpsilonResult",
     "FederatedResult",
     "FtrlResult",
@@ -68,6 +69,7 @@ __all__ = [
     "check",
     "compare",
     "delta",
+    "draft",
     "epochs",
     "epsilon",
     "federated",
@@ -89,14 +91,14 @@ _NAMES = {
     "api.federated": ["federated"],
     "api.ftrl": ["ftrl"],
     "api.gdp": ["gdp"],
-    "api.init": ["init"],
+    "api.init": ["draft", "init"],
     "api.solving": ["batch_size", "epochs", "sigma"],
     "api.spending": ["delta", "epsilon"],
     "api.statement": ["statement"],
     "api.trials": ["trials"],
     "calibration.results": ["Calibration"],
     "results.audit": ["AuditResult"],
-    "results.check": ["CheckResult", "StatementResult"],
+    "results.check": ["CheckResult", "DraftResult", "StatementResult"],
     "results.compare": ["Comparison"],
     "results.federated": ["FederatedResult"],
     "results.ftrl": ["FtrlResult"],

@@ -119,7 +119,8 @@ def _fixes(plan: Plan, rows: tuple[StageRow, ...], worst: int) -> Iterator[Fix]:
         table, stage = plan.tables[index], run.stages[index]
         with suppress(UnreachableError):
             yield _fix(table, "sigma", fitting.least_sigma(run, index, plan.budget, client=worst).value)
-        if isinstance(stage, fitting.HasLength):
+        # With a target, a shorter job would choose less noise.
+        if isinstance(stage, fitting.HasLength) and not table.target:
             with suppress(UnreachableError):
                 length = fitting.longest(run, index, plan.budget, client=worst).value
                 if isinstance(stage, Federation):
@@ -139,7 +140,7 @@ def _fix(table: StageTable, key: str, value: float) -> Fix:
 
 
 def _on_plan(plan: Plan, epsilon: Interval) -> list[str]:
-    said = []
+    said = list(dict.fromkeys(note for table in plan.tables for note in table.notes))
     if plan.budget.measure == "epsilon" and epsilon.lower is not None:
         said += [_UNPROVEN] if epsilon.lower <= plan.budget.value < epsilon.upper else []
     if any(table.kind == "flower" for table in plan.tables):

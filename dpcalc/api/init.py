@@ -1,4 +1,4 @@
-"""A first plan, from the options of one run."""
+"""A first plan, from the options of one run or from a job's config."""
 
 import math
 import os
@@ -11,15 +11,17 @@ from dpcalc.api.solving import sigma
 from dpcalc.budget.measures import MEASURES
 from dpcalc.budget.meter import meter_for
 from dpcalc.errors import InputError, keeping
+from dpcalc.files import path_of, write_text
 from dpcalc.options.commands import InitOptions
-from dpcalc.options.option import read, shows_keywords
+from dpcalc.options.option import given, read, shows_keywords
 from dpcalc.options.reading import read_run
 from dpcalc.plans.locating import OWN_FILE
-from dpcalc.plans.writing import plan_path, stage_and_budget, write_plan
-from dpcalc.results.check import CheckResult
+from dpcalc.plans.writing import plan_path, plan_text, split_options, stage_and_budget, write_plan
+from dpcalc.results.check import CheckResult, DraftResult
 from dpcalc.runs import limits
 
 _BUDGET_DIGITS = 2
+_DRAFT = 'A draft. State each "???", and make sure that the other keys are those that the job uses.'
 
 
 @shows_keywords
@@ -52,3 +54,26 @@ def init(plan: str | os.PathLike[str] | None = None, **options: Unpack[InitOptio
     with keeping(result):
         write_plan(path, [stage], budget, force=force)
     return replace(result, plan=str(path))
+
+
+@shows_keywords
+def draft(
+    config: str | os.PathLike[str], plan: str | os.PathLike[str] | None = None, **options: Unpack[InitOptions]
+) -> DraftResult:
+    """Write a plan that points at the keys of a job's config, by default to privacy.toml.
+
+    The options state what the config does not. `check` refuses the plan until no "???" is left in it.
+    """
+    from dpcalc.plans.drafting import draft_of
+
+    force = read(InitOptions, options).get("force", False)
+    path, source = (
+        plan_path("plan", OWN_FILE if plan is None else plan, force=force),
+        path_of("config", config),
+    )
+    if path.resolve() == source.resolve():
+        raise InputError(f"The plan would replace {source}. Name another file for it.")
+    stage, budget = split_options(given(InitOptions, {**options, "force": None}))
+    drafted = draft_of(source, path.parent, stage, budget)
+    write_text(path, plan_text([drafted.stage], drafted.budget, _DRAFT), overwrite=force)
+    return DraftResult(plan=str(path), config=str(source), unstated=tuple(drafted.unstated))

@@ -57,8 +57,8 @@ def command(
 
 
 def flag(name: str) -> str:
-    """The flag for a keyword."""
-    return "--" + name.replace("_", "-")
+    """The flag for a keyword. One that Python reserves ends in an underscore."""
+    return "--" + name.removesuffix("_").replace("_", "-")
 
 
 def with_flags(text: str, names: Collection[str]) -> str:

@@ -37,7 +37,7 @@ class StageKeys(Repeat, Tuned, total=False):
     stand_in: Annotated[Flag, Option(SWITCH, "Its numbers only bound what ran, so it gets no lower bound.")]
 
 
-class _DpSgdKeys(StageKeys, Training):
+class DpSgdKeys(StageKeys, Training):
     pass
 
 
@@ -90,7 +90,7 @@ class Mechanism(NamedTuple):
 
 
 MECHANISMS = {
-    DpSgd.mechanism: Mechanism(_DpSgdKeys, describe_dp_sgd),
+    DpSgd.mechanism: Mechanism(DpSgdKeys, describe_dp_sgd),
     DpFtrl.mechanism: Mechanism(_DpFtrlKeys, describe_dp_ftrl),
     Gaussian.mechanism: Mechanism(_GaussianKeys, lambda values: Gaussian(**values)),
     Laplace.mechanism: Mechanism(_LaplaceKeys, lambda values: Laplace(**values)),

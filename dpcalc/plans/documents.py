@@ -1,4 +1,4 @@
-"""TOML, JSON and YAML files as dictionaries, lists and scalars. A key that appears twice is refused."""
+"""A config's file as dictionaries, lists and scalars. A key that appears twice is refused."""
 
 import re
 import tomllib
@@ -9,11 +9,12 @@ from typing import Any
 
 from dpcalc.errors import InputError
 from dpcalc.files import read_bytes, within
-from dpcalc.plans.values import MOST_DEPTH, TOO_DEEP, twice
+from dpcalc.plans.values import MOST_DEPTH, TOO_DEEP, Unclear, twice
 from dpcalc.runs.parsing import POINTED_THOUSANDS, either, shown
 
 _WRITING_VALUES = ' Write numbers as 0.5 or 60_000, and put anything else in quotes: "poisson", "256/60000".'
 
+_LONG_FLAG = re.compile(r"(?<!\S)--[A-Za-z]")
 # tomllib takes quadratic time and memory in the parts of a dotted key.
 _ENDLESS_KEY = re.compile(
     rf"""(?:\.[ \t]*(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*){{{MOST_DEPTH}}}"""
@@ -102,9 +103,33 @@ def _yaml(content: bytes) -> object:
     return parse(content)
 
 
+def _shell(content: bytes) -> object:
+    from dpcalc.plans.readers.shell import parse
+
+    return parse(content)
+
+
+def _python(content: bytes) -> object:
+    from dpcalc.plans.readers.python import parse
+
+    return parse(content)
+
+
+def flags_in(value: object) -> dict[str, object] | None:
+    """The flags of a value that is a command, as one text or as a list of its words."""
+    listed = value if isinstance(value, list) else [value]
+    if not any(isinstance(word, str) and _LONG_FLAG.search(word) for word in listed):
+        return None
+    from dpcalc.plans.readers.shell import parse_command
+
+    return parse_command(" ".join("$unknown" if isinstance(word, Unclear) else str(word) for word in listed))
+
+
 _PARSERS: dict[str, Callable[[bytes], object]] = {
     ".yaml": _yaml,
     ".yml": _yaml,
     ".json": _json,
     ".toml": _toml,
+    ".py": _python,
+    **dict.fromkeys((".sh", ".bash", ".slurm", ".sbatch"), _shell),
 }

@@ -1,19 +1,36 @@
 """The plan's own keys. Those of its stages are the options of `dpcalc.options`."""
 
+from dataclasses import replace
 from typing import Annotated, TypedDict
 
 from dpcalc.options.federation import LEVEL, FederationKeys
-from dpcalc.options.kinds import PATH, SWITCH, TEXT, Choice, Exact, File, Flag, Number, Real, Word
+from dpcalc.options.kinds import (
+    PATH,
+    SWITCH,
+    TEXT,
+    Choice,
+    Count,
+    Exact,
+    File,
+    Flag,
+    Kind,
+    Number,
+    Real,
+    Word,
+)
 from dpcalc.options.option import Group, Option
 from dpcalc.options.run import Method, Target, Tolerance, Tuned, Unit
-from dpcalc.options.stages import MECHANISMS, Mechanism, StageKeys
+from dpcalc.options.stages import MECHANISMS, DpSgdKeys, Mechanism, StageKeys
 from dpcalc.runs import limits
 from dpcalc.runs.describe_federation import describe_federation
+from dpcalc.runs.dp_sgd import DpSgd, describe_dp_sgd
 from dpcalc.runs.federation import Federation
 
 VERSION = 1
 TOP_KEYS = ("version", "budget", "stage", "require", "statement")
 CONDITIONS = ("equals", "at_most", "at_least", "absent")
+SECTION = Kind(lambda name, value: value, "TABLE")
+"""A part of a config, which its own reader takes apart."""
 
 
 class BudgetKeys(Target, Unit, Method, Tolerance, Tuned, total=False):
@@ -40,6 +57,30 @@ class StatementKeys(TypedDict, total=False):
     ]
     code: Annotated[Word, Option(TEXT, "Where a reviewer finds the training code.")]
     audit: Annotated[File, Option(PATH, "The JSON that 'dpcalc audit --json' printed for this plan's job.")]
+
+
+class _JobKeys(DpSgdKeys, total=False):
+    """DP-SGD, with the other ways in which a job's config can state it."""
+
+    target_epsilon: Annotated[
+        Number,
+        Option(
+            Real(replace(limits.EPSILON, above=True)),
+            "In place of sigma: the epsilon for which the job's library chooses the noise.",
+        ),
+    ]
+    target_delta: Annotated[
+        Number, Option(Real(limits.DELTA), "The delta that the library is given with it.")
+    ]
+    target_batch_size: Annotated[
+        Number, Option(Count(limits.RECORDS), "The batch for which the library chooses the noise.")
+    ]
+    huggingface: Annotated[
+        object, Option(SECTION, "Hugging Face's TrainingArguments, in place of the batch and the length.")
+    ]
+    devices: Annotated[
+        Number, Option(Count(limits.RECORDS), "With `huggingface`: the devices that train, on all machines.")
+    ]
 
 
 class _FederatedKeys(StageKeys, FederationKeys):
@@ -71,7 +112,10 @@ class _AccountantKeys(StageKeys, total=False):
     accountant: Annotated[File, Option(PATH, "The state of a dpcalc.Accountant, as JSON.", required=True)]
 
 
-PLAN_MECHANISMS = MECHANISMS | {Federation.mechanism: Mechanism(_FederatedKeys, describe_federation)}
+PLAN_MECHANISMS = MECHANISMS | {
+    DpSgd.mechanism: Mechanism(_JobKeys, describe_dp_sgd),
+    Federation.mechanism: Mechanism(_FederatedKeys, describe_federation),
+}
 SAVED_KEYS: dict[str, Group] = {"opacus": _OpacusKeys, "flower": _FlowerKeys, "accountant": _AccountantKeys}
 """The stages that a file of past steps describes. Each is named after the key that holds its path."""
 

@@ -1,7 +1,7 @@
 """A valid plan."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dpcalc.budget.targets import Target
@@ -35,6 +35,9 @@ class StageTable:
     """The config keys behind each of its keys."""
     sources: Mapping[str, str]
     """The same in words, and the file of a saved state."""
+    target: Mapping[str, float] = field(default_factory=dict)
+    """Its `target_epsilon` and the keys that go with that, if the job chooses the noise."""
+    notes: tuple[str, ...] = ()
 
     @property
     def is_training(self) -> bool:

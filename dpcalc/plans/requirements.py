@@ -7,9 +7,9 @@ from dpcalc.errors import InputError
 from dpcalc.files import within
 from dpcalc.options.option import require_known
 from dpcalc.plans.keys import CONDITIONS
-from dpcalc.plans.references import Reference, Resolver
+from dpcalc.plans.references import PLACE_KEYS, Reference, Resolver, names_a_value
 from dpcalc.plans.tables import require_table
-from dpcalc.plans.values import as_number, as_toml, is_harmless, is_open, same
+from dpcalc.plans.values import as_number, as_toml, described, same
 from dpcalc.runs.parsing import either, number
 
 MOST_REQUIREMENTS = 1000
@@ -47,14 +47,16 @@ def read_requirements(tables: object, resolver: Resolver) -> list[tuple[Requirem
 
 
 def _requirement(table: Mapping[str, object], resolver: Resolver) -> tuple[Requirement, Reference]:
-    require_known(table, ("file", "key", *CONDITIONS))
-    if "file" not in table or "key" not in table:
+    require_known(table, (*PLACE_KEYS, *CONDITIONS))
+    if not names_a_value(table):
         raise InputError('Give `file` and `key`, as in file = "train.yaml" and key = "privacy.enabled".')
     conditions = [name for name in CONDITIONS if name in table]
     if len(conditions) != 1:
         raise InputError(f"Give exactly one of {either(CONDITIONS)}. A range takes two [[require]] tables.")
     condition = conditions[0]
-    reference = resolver.find(table["file"], table["key"], may_be_absent=True)
+    written = resolver.find(table, may_be_absent=True)
+    # A requirement can also be on the text of an alias.
+    reference = written if same(written.value, table[condition]) else resolver.followed(written)
     requirement = Requirement(
         file=str(reference.path),
         key=".".join(map(str, reference.keys)),
@@ -80,12 +82,3 @@ def _holds(condition: str, expected: object, found: object) -> bool:
     if value is None:
         return False
     return value <= bound if condition == "at_most" else value >= bound
-
-
-def described(value: object) -> str:
-    """A config's value for a message, which ends up in a CI log."""
-    if value is None:
-        return "not set"
-    if is_harmless(value):
-        return as_toml(value)
-    return "left for the job to fill in" if is_open(value) else "set to a value that is not shown"

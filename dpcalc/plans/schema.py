@@ -8,7 +8,7 @@ from dpcalc.options.kinds import SWITCH, Choice, Count, Kind, Named, OrAuto, Rea
 from dpcalc.options.option import Group, options_of
 from dpcalc.options.run import Target
 from dpcalc.plans import keys
-from dpcalc.plans.references import MOST_FACTORS
+from dpcalc.plans.references import MOST_FACTORS, PLACE_KEYS
 from dpcalc.plans.requirements import MOST_REQUIREMENTS
 from dpcalc.runs import limits
 from dpcalc.runs.dp_sgd import DpSgd
@@ -19,7 +19,11 @@ _TEXT = {"type": "string", "pattern": r"\S"}
 _TERM = "[-+\N{MINUS SIGN}]?[0-9_.]+([eE][-+\N{MINUS SIGN}]?[0-9]+)?"
 _POWER = rf" *{_TERM} *([%kKM]|(\^|\*\*) *{_TERM})? *"
 
-_ALSO_REQUIRED = {DpSgd.mechanism: ("sigma", "sampling"), **dict.fromkeys(keys.SAVED_KEYS, ())}
+_IN_A_CONFIG = [
+    {"oneOf": [{"required": ["file"]}, {"required": ["hydra"]}]},
+    {"anyOf": [{"required": ["key"]}, {"required": ["flag"]}]},
+]
+_ALSO_REQUIRED = {DpSgd.mechanism: ("sampling",), **dict.fromkeys(keys.SAVED_KEYS, ())}
 """What a plan's stage needs although a command can do without it. Other kinds also name their mechanism."""
 
 
@@ -33,7 +37,10 @@ def schema() -> Schema:
     budget = _table(keys.BudgetKeys) | _exactly_one(options_of(Target))
     stage = {"anyOf": [_stage(kind) for kind in keys.STAGE_KEYS]}
     exact_keys = {"type": "array", "minItems": 1, "items": {"type": ["string", "integer"]}}
-    place = {"file": _TEXT, "key": {"anyOf": [_TEXT, exact_keys]}}
+    place = dict.fromkeys(PLACE_KEYS, _TEXT) | {
+        "key": {"anyOf": [_TEXT, exact_keys]},
+        "overrides": {"type": "array", "items": _TEXT},
+    }
     factor = {"anyOf": [{"type": "integer", "minimum": 1}, _defined("number"), _defined("reference")]}
     factors = {"type": "array", "minItems": 1, "maxItems": MOST_FACTORS, "items": factor}
     tables = {
@@ -49,7 +56,8 @@ def schema() -> Schema:
         **_object(tables, ["budget", "stage"]),
         "definitions": {
             "number": {"type": "string", "pattern": f"^{_POWER}(/{_POWER})?$"},
-            "reference": _object(place, ["file", "key"]),
+            "reference": _object(place | {"map": {"type": "object"}}, []) | {"allOf": _IN_A_CONFIG},
+            "section": _object(place, []) | _IN_A_CONFIG[0],
             "product": _object({"product": factors}, ["product"]),
         },
     }
@@ -63,13 +71,16 @@ def _requirement(place: Schema) -> Schema:
         "at_least": {"description": "The smallest number that the key may have.", **bound},
         "absent": {"description": "The key must be missing or empty.", "const": True},
     }
-    return _object(place | conditions, ["file", "key"]) | _exactly_one(keys.CONDITIONS)
+    return _object(place | conditions, []) | {"allOf": [*_IN_A_CONFIG, _exactly_one(keys.CONDITIONS)]}
 
 
 def _stage(kind: str) -> Schema:
     mechanism = DpSgd.mechanism if kind in keys.SAVED_KEYS else kind
     table = _table(keys.STAGE_KEYS[kind], _ALSO_REQUIRED.get(kind, ("mechanism", "sigma")))
     table["properties"]["mechanism"]["anyOf"] = _forms(Choice([mechanism]))
+    if kind == DpSgd.mechanism:
+        noise = [["sigma"], ["noise_multiplier"], ["target_epsilon", "target_delta"]]
+        table["allOf"].append({"anyOf": [{"required": names} for names in noise]})
     return {"title": kind, **table}
 
 
@@ -91,6 +102,8 @@ def _forms(kind: Kind) -> list[Schema]:
     forms: list[Schema]
     if isinstance(kind, OrAuto):
         return _forms(kind.other)  # A plan says what the job does, and leaves nothing to be chosen.
+    if kind is keys.SECTION:
+        return [_defined("section")]
     if isinstance(kind, Several):
         # Text can be a whole list, with commas.
         each = {"anyOf": [*_forms(kind.each), _TEXT]}

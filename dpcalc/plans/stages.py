@@ -1,5 +1,6 @@
 """One [[stage]] table, of any kind. A plan has no default that could understate a cost."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -18,10 +19,11 @@ from dpcalc.options.stages import (
 from dpcalc.plans import documents
 from dpcalc.plans.keys import PLAN_MECHANISMS, SAVED_KEYS, STAGE_KEYS
 from dpcalc.plans.plan import StageTable
-from dpcalc.plans.references import Resolver
+from dpcalc.plans.references import Reference, Resolver
 from dpcalc.plans.saved import accountant, flower, opacus
-from dpcalc.plans.tables import resolve_table
-from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.plans.tables import Resolved, resolve_table
+from dpcalc.plans.values import as_number
+from dpcalc.runs.dp_sgd import DpSgd, describe_dp_sgd
 from dpcalc.runs.history import History
 
 
@@ -38,11 +40,53 @@ def read_stage_table(table: Mapping[str, object], index: int, resolver: Resolver
             return StageTable(
                 stage=stage, kind=kind, references=resolved.references, sources=sources | {kind: str(path)}
             )
+        if kind == DpSgd.mechanism:
+            return _training(values, resolved, resolver)
         described = describe(PLAN_MECHANISMS[kind].describe, values)
         require_stated(values)
-        if kind == DpSgd.mechanism and "sampling" not in values:
-            raise InputError(NO_SAMPLING)
     return StageTable(stage=described, kind=kind, references=resolved.references, sources=sources)
+
+
+def _training(values: Values, resolved: Resolved, resolver: Resolver) -> StageTable:
+    trainer, notes = None, list[str]()
+    if "huggingface" in values:
+        from dpcalc.plans.huggingface import read_trainer
+
+        trainer = read_trainer(values["huggingface"], values, resolver)
+        values = values | trainer.values()
+        resolved.references.update(trainer.references)
+    elif "devices" in values:
+        raise InputError("`devices` is for `huggingface`. Without that, multiply them into `batch_size`.")
+    target = {name: values[name] for name in values if name.startswith("target_")}
+    stage = describe(describe_dp_sgd, values | {"sigma": 1} if target else values)
+    if "sampling" not in values:
+        raise InputError(NO_SAMPLING)
+    if trainer:
+        stage, notes = trainer.adjusted(stage)
+    if target:
+        from dpcalc.plans.target_noise import with_target_noise
+
+        if trainer:
+            values, parts = values | {"epochs": trainer.epochs}, [trainer.device_batch]
+        else:
+            parts = _batch_parts(resolved.references.get("batch_size", []))
+        stage, note = with_target_noise(stage, values, parts)
+        notes.append(note)
+    return StageTable(
+        stage=stage,
+        kind=stage.mechanism,
+        references=resolved.references,
+        sources=resolved.sources,
+        target=target,
+        notes=tuple(notes),
+    )
+
+
+def _batch_parts(factors: list[Reference]) -> list[int]:
+    """The factors of a batch that can be the batch of a loader: by their names, or else all."""
+    names = [str(factor.keys[-1]).lower() for factor in factors]
+    named = [each for each, name in zip(factors, names, strict=True) if "batch" in name and "acc" not in name]
+    return [int(size) for each in named or factors if 1 <= (size := as_number(each.value) or 0) < math.inf]
 
 
 def _kind(table: Mapping[str, object], resolver: Resolver) -> str:

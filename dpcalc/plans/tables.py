@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dpcalc.errors import InputError
 from dpcalc.options.kinds import Several
 from dpcalc.options.option import Group, main_names, options_of, require_known
+from dpcalc.plans.keys import SECTION
 from dpcalc.plans.references import Reference, Resolver
 from dpcalc.runs.parsing import shown
 
@@ -43,8 +44,11 @@ def resolve_table(table: Mapping[str, object], group: Group, resolver: Resolver)
     names, resolved = main_names(group), Resolved(values={}, references={}, group=group)
     require_known(table, names)
     for name, value in table.items():
-        several = isinstance(options_of(group)[names[name]].kind, Several)
-        resolved.values[name], references = resolver.resolve(name, value, several=several)
+        kind = options_of(group)[names[name]].kind
+        if kind is SECTION:
+            resolved.values[name] = value
+            continue
+        resolved.values[name], references = resolver.resolve(name, value, several=isinstance(kind, Several))
         if references:
             resolved.references[name] = references
     return resolved

@@ -11,14 +11,21 @@ from dpcalc.runs.parsing import shown
 MOST_DEPTH = 100
 TOO_DEEP = f"Values are nested more than {MOST_DEPTH} deep. Flatten them."
 
+UNSTATED = "???"
+"""Hydra's mark for a value that is still to be given, and that of a plan's draft."""
+HIDDEN_KEYS = "**"
+"""The key that says that a Python table can have more keys than the file shows."""
+
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NOTHING = {"", "none", "null", "disabled", "n", "f"}
 _NUMBER = r"[-+]?(?:\d{1,9}(?:\.\d{0,20})?|\.\d{1,20})(?:e[-+]?\d+)?"
 _WORD = (
     r"true|false|yes|no|on|off|none|null|disabled|auto|all|multirun|\.?inf(?:inity)?|non?[-_]?(?:dp|private)"
-    r"|shuffled?|sequential|fixed|exponential|linear|step|choice|range|interval|int|log|tag"
+    r"|shuffled?|sequential|fixed|exponential|linear|step|choice|range|interval|int|log|tag|gdp|clt"
 )
-_HARMLESS = re.compile(rf"\?\?\?|\$\{{[\w.:]+\}}|(?:(?:{_NUMBER}|{_WORD})(?:[ ,()]++|$))*+", re.IGNORECASE)
+_HARMLESS = re.compile(
+    rf"\?\?\?|\$\{{[\w.:]+\}}|\$[@*]|\$\w{{1,30}}|(?:(?:{_NUMBER}|{_WORD})(?:[ ,()]++|$))*+", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +33,21 @@ class Unclear:
     """Stands for a value that the job may read otherwise. It is an error only where a plan uses it."""
 
     reason: str
+    text: str | None = None
+    """How a script or a Python file writes it, which a requirement can hold it to."""
+    in_code: bool = False
+    """Whether it is a working variable of a Python file, and so raises no alarm."""
+
+
+class Hazard(Unclear):
+    """A part of a script that can change the job whatever its name. Its reason is that of an alarm."""
+
+
+def given_twice(first: object, second: object) -> Unclear:
+    """What stands for a flag or a name that a file sets again."""
+    texts = (each.text or "?" if isinstance(each, Unclear) else str(each) for each in (first, second))
+    in_code = any(isinstance(each, Unclear) and each.in_code for each in (first, second))
+    return Unclear(reason="is given more than once", text=", ".join(texts)[:1000], in_code=in_code)
 
 
 def twice(key: str, where: str = "") -> InputError:
@@ -67,12 +89,14 @@ def is_off(value: object) -> bool:
 def is_open(value: object) -> bool:
     """Whether only the job can tell what the value is."""
     if isinstance(value, str):
-        return "${" in value or value.strip() == "???"
+        return "${" in value or value.strip() == UNSTATED
     return isinstance(value, Unclear)
 
 
 def same(found: object, expected: object) -> bool:
     """Whether a config's value is the expected one. YAML's numbers arrive as text."""
+    if isinstance(found, Unclear):
+        return found.text is not None and found.text == expected
     if isinstance(expected, list):
         return isinstance(found, list) and len(found) == len(expected) and all(map(same, found, expected))
     if isinstance(expected, dict):
@@ -83,7 +107,7 @@ def same(found: object, expected: object) -> bool:
         return as_truth(found) is expected
     if (number := as_number(expected)) is not None:
         return as_number(found) == number
-    return found == expected and not isinstance(found, Unclear)
+    return found == expected
 
 
 def is_harmless(value: object) -> bool:
@@ -97,6 +121,15 @@ def is_harmless(value: object) -> bool:
     if isinstance(value, str):
         return len(value) <= 100 and bool(_HARMLESS.fullmatch(value))
     return isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**9)
+
+
+def described(value: object) -> str:
+    """A config's value for a message, which ends up in a CI log."""
+    if value is None:
+        return "not set"
+    if is_harmless(value):
+        return as_toml(value)
+    return "left for the job to fill in" if is_open(value) else "set to a value that is not shown"
 
 
 def as_toml(value: object) -> str:

@@ -23,7 +23,7 @@ Values = Mapping[str, object]
 
 _OPENING = """\
 # A privacy budget. 'dpcalc check' fails unless all stages together are proven to stay inside it.
-# Point a value at the job's own config (YAML, JSON or TOML), so that the two cannot drift apart:
+# Point a value at the job's own config, so that the two cannot drift apart:
 #   sigma = { file = "train.yaml", key = "dp.noise_multiplier" }"""
 _CLOSING = """\
 # Add a [[stage]] for everything else that reads the same data.
@@ -34,6 +34,10 @@ _CLOSING = """\
 # record = "one image with its label"
 # tuning = "not-counted\""""
 _UNSAFE = re.compile(r'["\\\x00-\x1f\x7f]')
+
+
+class Toml(str):
+    """A value that is already written as TOML."""
 
 
 def plan_path(name: str, value: object, *, force: bool = False) -> Path:
@@ -77,10 +81,16 @@ def stage_and_budget(options: Values) -> tuple[dict[str, object], dict[str, obje
     """The two tables of the plan that `PlanOptions` state."""
     typed = given(PlanOptions, options)
     require_stated(typed)
+    stage, budget = split_options(typed)
+    return {"name": "training", "sampling": "poisson"} | stage, budget
+
+
+def split_options(typed: Values) -> tuple[dict[str, object], dict[str, object]]:
+    """The options that belong to a stage, and those that belong to the budget."""
     # Tuning stays with the stage, so that stages that are added later are not part of each trial.
-    shared = (name for name in options_of(keys.BudgetKeys) if name not in options_of(StageKeys))
-    budget = {name: typed.pop(name) for name in shared if name in typed}
-    return {"name": "training", "sampling": "poisson"} | typed, budget
+    shared = options_of(keys.BudgetKeys).keys() - options_of(StageKeys).keys()
+    budget = {name: value for name, value in typed.items() if name in shared}
+    return {name: value for name, value in typed.items() if name not in shared}, budget
 
 
 def _lines(values: Values, group: Group) -> Iterator[str]:
@@ -91,6 +101,8 @@ def _lines(values: Values, group: Group) -> Iterator[str]:
 
 
 def _toml(kind: Kind, value: object) -> str:
+    if isinstance(value, Toml):
+        return value
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(kind, Several) and isinstance(value, Mapping):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dpcalc import rounding
 from dpcalc.report import assumptions
 from dpcalc.report.model import MISSING, Block, Column, Listing, Report, Table
-from dpcalc.results.check import MOST_OBJECTIONS_SHOWN, NO_FIX, SETTLING, CheckResult, StageRow
+from dpcalc.results.check import MOST_OBJECTIONS_SHOWN, NO_FIX, SETTLING, CheckResult, DraftResult, StageRow
 
 _ROWS_SHOWN = 100
 """More would bury the verdict, and GitHub drops a job summary of over 1 MiB."""
@@ -24,6 +24,14 @@ def check_report(result: CheckResult) -> Report:
     elif result.is_over_budget():
         blocks.append(NO_FIX)
     return Report(result=result, headline=result.verdict(), blocks=blocks, notes=result.notes)
+
+
+def draft_report(result: DraftResult) -> Report:
+    """The answer of `dpcalc init --from`."""
+    blocks: list[Block] = ["Make sure that it points at the keys that the job uses, and run 'dpcalc check'."]
+    if result.unstated:
+        blocks = ['State these keys, which are marked "???":', list(result.unstated), *blocks]
+    return Report(result=result, headline=f"Drafted {result.plan} from {result.config}", blocks=blocks)
 
 
 def objection_blocks(result: CheckResult) -> list[Block]:

@@ -1,4 +1,4 @@
-"""What `check` and `statement` return."""
+"""What `check`, `draft` and `statement` return."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -123,6 +123,16 @@ SETTLING = (
     "Correct the config or the plan. Only if a setting cannot raise the cost, add its table to the plan"
 )
 NO_FIX = "Raise the sigma or cut the epochs of the costliest stages, and run them again, or raise the budget."
+
+
+@dataclass(frozen=True, kw_only=True)
+class DraftResult:
+    """A plan that was drafted from a job's config, and is not yet checked."""
+
+    plan: str
+    config: str
+    unstated: tuple[str, ...]
+    """The keys that the plan marks with "???"."""
 
 
 @dataclass(frozen=True, kw_only=True)

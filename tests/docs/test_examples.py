@@ -68,6 +68,7 @@ def test_commands_that_are_not_run_have_real_flags_and_choices(words):
 )
 def test_plans_are_valid(text, tmp_path):
     shutil.copy(ROOT / "examples/ci/train.yaml", tmp_path)
+    shutil.copy(ROOT / "tests/plans/samples/args.yaml", tmp_path)
     shutil.copy(ROOT / "tests/plans/samples/opacus.pt", tmp_path / "checkpoint.pt")
     tables = tomllib.loads(text)
     plan = tmp_path / ("pyproject.toml" if "tool" in tables else "privacy.toml")

@@ -115,6 +115,7 @@ NESTED = [
     ("accumulate_grad_batches: {0: 1, 4: 8}", "accumulate_grad_batches.4"),
     ("gradient_accumulation: {steps: 8}", "gradient_accumulation.steps"),
     ("trainer: {max_steps: 5000}", "trainer.max_steps"),
+    ("data: {num_samples: 2000}", "data.num_samples"),
     ("sampler: {type: shuffle}", "sampler.type"),
     ("overrides: {sigma: 0.1}", "overrides.sigma"),
     ("overrides: {noise: 0.1}", "overrides.noise"),

@@ -59,7 +59,7 @@ REFUSED = [
     ("a.yaml", "dp: {sigma: .nan}", "must be a number"),
     ("a.yaml", "dp:\n  sigma: 1,5", "has a comma"),
     ("a.yaml", "dp:\n  sigma:\n", "is empty"),
-    ("a.yaml", "dp:\n  sigma: ${noise}\nnoise: 4", "unresolved"),
+    ("a.yaml", "dp:\n  sigma: ${noise}\nother: 4", "unresolved"),
     ("a.yaml", "dp:\n  sigma: ???", "unresolved"),
     ("a.yaml", "dp: ${other}", "dp is '${other}', an unresolved"),
     ("a.yaml", "dp: {sigma: !env 4}", "has the tag '!env'"),

@@ -13,13 +13,12 @@ from dpcalc.plans.configs.hydra_layers import Layer, Stack
 from dpcalc.plans.configs.setting_roles import Role, is_unrelated, role_of
 from dpcalc.plans.configs.settings import Setting, settings_of, words
 from dpcalc.plans.plan import Alarm, StageTable
-from dpcalc.plans.references import Keys, Reference, Resolver
-from dpcalc.plans.requirements import described
-from dpcalc.plans.values import Unclear, as_toml, is_harmless, quoted, same
+from dpcalc.plans.references import Keys, Reference, Resolver, alias_target, place_of
+from dpcalc.plans.values import Hazard, Unclear, as_toml, described, is_harmless, quoted, same
 
 _SWEEPS = words("sweep sweeps grid search matrix parameters override overrides")
 _HYDRA_SWEEPS = (("hydra", "sweeper", "params"), ("hydra", "sweeper", "search_space"))
-_NOISE_KEYS = ("sigma", "noise_multiplier", "scale")
+_NOISE_KEYS = ("sigma", "noise_multiplier", "scale", "target_epsilon")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,29 +50,42 @@ def find_alarms(
     for index, stage in enumerate(stages):
         for name, references in stage.references.items():
             uses += [_Use(reference=each, stage=index, name=name) for each in references]
+    uses += [
+        replace(use, reference=replace(use.reference, keys=keys))
+        for use in uses
+        for keys in use.reference.aliased
+    ]
     real = cache(os.path.realpath)
-    by_file = defaultdict(list)
+
+    def place(reference: Reference) -> tuple[object, Keys]:
+        return reference.composition or real(reference.path), reference.keys
+
+    by_config = defaultdict(list)
     for use in uses:
-        by_file[real(use.reference.path)].append(use)
+        by_config[place(use.reference)[0]].append(use)
     findings: list[_Finding] = []
     roles: dict[int, list[tuple[Setting, Role]]] = defaultdict(list)
-    for file_uses in by_file.values():
-        path = file_uses[0].reference.path
-        for stack in hydra_layers.stacks_around(path, resolver):
-            findings += _in_stack(path, stack, file_uses, roles, stages)
+    for of_config in by_config.values():
+        path, composition = of_config[0].reference.path, of_config[0].reference.composition
+        if composition:
+            layer = Layer(
+                path=path, package=(), document=resolver.composed[composition], composition=composition
+            )
+        for stack in [Stack(layers=[layer])] if composition else hydra_layers.stacks_around(path, resolver):
+            findings += _in_stack(path, stack, of_config, roles, stages)
     # A key that a stage reads is accounted for. The budget's epsilon is the job's only if it is a target.
     read = {
-        (real(use.reference.path), use.reference.keys)
+        place(use.reference)
         for use in uses
         if use.stage is not None or "target" not in words(str(use.reference.keys[-1]))
     }
     for index, of_stage in roles.items():
         for setting, reason in conflicts(stages[index], of_stage):
-            if (real(setting.written.path), setting.written.keys) not in read:
+            if place(setting.written) not in read:
                 findings.append(_Finding(seen=setting.written, reason=reason))
-    unsettled = {(real(each.seen.path), each.seen.keys): each for each in reversed(findings)}
+    unsettled = {place(each.seen): each for each in reversed(findings)}
     for reference in required:
-        unsettled.pop((real(reference.path), reference.keys), None)
+        unsettled.pop(place(reference), None)
     return tuple(_alarm(finding, resolver.folder) for finding in reversed(unsettled.values()))
 
 
@@ -121,20 +133,26 @@ def _overrides(own: Layer, settings: dict[Keys, Setting], uses: list[_Use]) -> I
     read = {use.reference.keys: use.reference.value for use in uses}
     on_the_way = {prefix for keys in read for prefix in _prefixes(keys)}
     for keys, setting in settings.items():
-        if setting.written.path == own.path or (keys in read and same(setting.value, read[keys])):
+        if keys in read and same(setting.value, read[keys]):
             continue
-        if keys in on_the_way or any(prefix in read for prefix in _prefixes(keys)):
+        if setting.written.path == own.path:
+            if keys in read and alias_target(keys, setting.written.value):
+                yield _Finding(seen=setting.written, reason="which is another value once Hydra has composed")
+        elif keys in on_the_way or any(prefix in read for prefix in _prefixes(keys)):
             yield _Finding(seen=setting.written, reason=f"which Hydra uses in place of what {own.path} says")
 
 
 def _sweeps(settings: dict[Keys, Setting], uses: list[_Use]) -> Iterator[_Finding]:
     read_names = {words(str(use.reference.keys[-1]).rpartition(".")[2]) for use in uses}
     read_sections = {use.reference.keys[0] for use in uses}
+    commands = {use.reference.keys[:-1] for use in uses}
     for keys, setting in settings.items():
+        if isinstance(setting.value, Hazard) and keys[:-1] in commands:
+            yield _Finding(seen=setting.written, reason=setting.value.reason)
         if not keys or any(isinstance(key, int) for key in keys) or setting.value is None:
             continue
         in_sweep = keys[0] not in read_sections and words(str(keys[0])) & _SWEEPS
-        if keys[:3] in _HYDRA_SWEEPS:
+        if keys[:3] in _HYDRA_SWEEPS or keys[-1] == "--multirun":
             yield _Finding(
                 seen=setting.written, reason="so Hydra may run the job many times, with other values"
             )
@@ -154,6 +172,7 @@ def _concerns(
                 readers[section].add(use.stage)
             if use.name in _NOISE_KEYS and (section or len(use.reference.keys) == 1):
                 holds_noise.add(section)
+    noise_names = {use.reference.keys[-1] for use in uses if use.name in ("sigma", "noise_multiplier")}
     if any(use.name == "budget" for use in uses):
         readers[()] |= stages
     if not any(readers.values()):
@@ -168,30 +187,32 @@ def _concerns(
             continue
         if any(is_unrelated(words(str(key))) for key in between):
             continue
-        if role := role_of(setting, beside_noise=keys[:-1] in holds_noise):
+        if isinstance(setting.value, Unclear) and setting.value.in_code:
+            continue
+        role = role_of(setting, beside_noise=keys[:-1] in holds_noise)
+        # A subclass or a call sets a name of a Python file again, in a section of its own.
+        if role is None and setting.written.path.suffix.lower() == ".py" and keys[-1] in noise_names:
+            role = Role.NOISE
+        if role:
             yield from ((stage, setting, role) for stage in readers[section])
 
 
 def _alarm(finding: _Finding, folder: Path) -> Alarm:
     seen = finding.seen
     key = ".".join(map(str, seen.keys))
-    printable = is_harmless(seen.value) or (finding.is_file_name and hydra_layers.is_config_name(seen.value))
+    value = seen.value.text if isinstance(seen.value, Unclear) else seen.value
+    printable = is_harmless(value) or (finding.is_file_name and hydra_layers.is_config_name(value))
     require = None
-    if not isinstance(seen.value, Unclear):
-        exact = f"[{', '.join(map(quoted, seen.keys))}]"
-        is_plain = all(name and not set(name) & set(".[") for name in map(str, seen.keys))
-        condition = f"equals = {as_toml(seen.value) if printable else quoted('ITS VALUE')}"
-        lines = (
-            "[[require]]",
-            f"file = {quoted(Path(os.path.relpath(seen.path, folder)).as_posix())}",
-            f"key = {quoted(key) if is_plain else exact}",
-            "absent = true" if seen.value is None else condition,
-        )
-        require = "\n".join(lines)
-    value = as_toml(seen.value) if printable else described(seen.value)
+    if value is not None or seen.value is None:
+        # The text of an expression stays text, even where it spells a number.
+        written = quoted(value) if isinstance(seen.value, Unclear) else as_toml(value)
+        condition = f"equals = {written if printable else quoted('ITS VALUE')}"
+        lines = (f"{name} = {text}" for name, text in place_of(seen, folder).items())
+        require = "\n".join(["[[require]]", *lines, "absent = true" if value is None else condition])
+    said = as_toml(value) if printable else described(seen.value)
     return Alarm(
         file=str(seen.path),
         key=key,
-        message=f"{key} in {seen.path} is {value}, {finding.reason}.",
+        message=f"{key} in {seen.path} is {said}, {finding.reason}.",
         require=require,
     )

@@ -1,7 +1,7 @@
 """Whether a setting, given its role, contradicts what a stage of the plan says."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 
 from dpcalc.plans.configs.setting_roles import PRIVACY, WHOLE_BATCH, Role, is_about_privacy, says_no_privacy
@@ -43,7 +43,8 @@ def conflicts(table: StageTable, roles: Roles) -> Iterator[tuple[Setting, str]]:
         reason = _switched_off(setting, role) or _other_sampler(setting, role, stage)
         if training and not reason:
             reason = (
-                _other_noise(setting, role, sigma)
+                _other_target(setting, role, table.target)
+                or _other_noise(setting, role, sigma)
                 or _other_length(setting, role, table, training)
                 or _other_size(setting, role, stage, training)
             )
@@ -143,14 +144,26 @@ def _other_server(setting: Setting, role: Role, stage: Stage) -> str | None:
     name = "".join(filter(str.isalpha, str(setting.value)[:100].rpartition(".")[2])).lower()
     if role is Role.STRATEGY and stage.level == "client" and name in OTHER_STRATEGIES:
         return "and the server's noise hides a client only around FedAvg"
+    if role is Role.DRAWN_CLIENTS and isinstance(stage, Federation) and stage.level == "client":
+        is_more = _is_unknown(setting.value) or (as_number(setting.value) or 0) > stage.clients_per_round
+        return "so Flower divides its noise by more clients than the plan's rounds have" if is_more else None
+    return None
+
+
+def _other_target(setting: Setting, role: Role, target: Mapping[str, float]) -> str | None:
+    number = math.inf if _is_unknown(setting.value) else as_number(setting.value) or 0
+    if role is Role.TARGET and number >= _LEAST_TARGET and number > target.get("target_epsilon", 0):
+        return "so the job may choose its own noise for that target"
+    if role is Role.TARGET_DELTA and number > target.get("target_delta", math.inf):
+        return "so the job may choose less noise than for the plan's `target_delta`"
+    if role is Role.ACCOUNTANT and target and words(str(setting.value)[:100]) & words("gdp clt"):
+        return "and that accountant is no bound, so it can choose less noise than the target needs"
     return None
 
 
 def _other_noise(setting: Setting, role: Role, sigma: float) -> str | None:
     value, number = setting.value, as_number(setting.value)
     unknown = _is_unknown(value)
-    if role is Role.TARGET and (unknown or (number or 0) >= _LEAST_TARGET):
-        return "so the job may choose its own noise for that target"
     if role is Role.NOISE:
         is_lower = number is not None and 0 <= number < sigma
         return "which can be less noise than the plan's" if is_lower or unknown or value is False else None

@@ -1,6 +1,7 @@
 """The files that a Hydra `defaults` list merges, in order, to see what could replace a plan's value.
 
-No value is taken from here. An entry that cannot be followed is kept as a gap.
+This guards a plain `file` reference, also where Hydra is not installed. No value is taken from here.
+An entry that cannot be followed is kept as a gap.
 """
 
 import os
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from dpcalc.errors import InputError
 from dpcalc.files import read_bytes
-from dpcalc.plans.references import Keys, Reference, Resolver
+from dpcalc.plans.references import Composition, Keys, Reference, Resolver
 
 _MOST_LAYERS = 1000
 _MOST_OPEN_FILES = 30
@@ -28,6 +29,7 @@ class Layer:
     path: Path
     package: Keys
     document: object
+    composition: Composition | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

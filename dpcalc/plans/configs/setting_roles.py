@@ -14,6 +14,8 @@ class Role(Enum):
     POISSON = auto()
     SAMPLER = auto()
     TARGET = auto()
+    TARGET_DELTA = auto()
+    ACCOUNTANT = auto()
     NOISE = auto()
     NOISE_SCHEDULE = auto()
     CLIP_NORM = auto()
@@ -25,6 +27,7 @@ class Role(Enum):
     RECORDS = auto()
     RATE = auto()
     CLIENT_RATE = auto()
+    DRAWN_CLIENTS = auto()
     DROP_LAST = auto()
     STRATEGY = auto()
     ACCUMULATION = auto()
@@ -38,7 +41,7 @@ _UNRELATED = words(
     "wandb mlflow tensorboard comet neptune log logs logger loggers logging hub checkpoint checkpointing "
     "eval evaluation val valid validation test testing inference predict generation generate profiler "
     "scheduler schedule lr warmup augment augmentation augmentations transforms attack diffusion "
-    "stopping resources parallel parallelism mesh hydra dpcalc"
+    "stopping resources parallel parallelism mesh hydra dpcalc fid snapshot"
 )
 
 _ON = words("use enable enabled enables with is do apply add active activate on make")
@@ -97,7 +100,7 @@ def role_of(setting: Setting, *, beside_noise: bool) -> Role | None:
     # As in Weights & Biases's `max_steps: {value: 9}`, or Lightning's accumulation by epoch.
     if sections and (name == {"value"} or "".join(name).isdigit()):
         *sections, name = sections
-    elif sections and name <= words("steps batches") and sections[-1] & _ACCUMULATING:
+    elif sections and _completes(sections[-1], name):
         name |= sections[-1]
     parent = sections[-1] if sections else Words()
     if parent & words("sampler sampling") and name <= _KIND | words("name target class path kind"):
@@ -118,6 +121,13 @@ def role_of(setting: Setting, *, beside_noise: bool) -> Role | None:
         or _switch(name, in_privacy, near)
         or _of_size(name - PRIVACY, near)
     )
+
+
+def _completes(section: Words, name: Words) -> bool:
+    """Whether the two make one name, as in `accumulation.steps` or `data.records`."""
+    if name <= words("steps batches"):
+        return bool(section & _ACCUMULATING)
+    return bool(name & words("records samples examples")) and section <= words("data dataset")
 
 
 def _switch(name: Words, in_privacy: bool, near: bool) -> Role | None:
@@ -144,6 +154,10 @@ def _of_noise(name: Words, in_privacy: bool, near: bool, in_training: bool) -> R
         return Role.SAMPLER
     if name - {"target", "budget"} in ({"epsilon"}, {"eps"}) and ("target" in name or near):
         return Role.TARGET
+    if name - {"target"} == {"delta"} and ("target" in name or near):
+        return Role.TARGET_DELTA
+    if name & words("accountant accounting"):
+        return Role.ACCOUNTANT
     if in_privacy and _is_noise_schedule(name):
         return Role.NOISE_SCHEDULE
     if "noise" in name and name & words("multiplier mult") and not name & (_ON | _OFF):
@@ -187,6 +201,8 @@ def _of_size(name: Words, near: bool) -> Role | None:
         return Role.CLIENT_RATE if name & words("client clients") else Role.RATE
     if name in (words("fraction fit"), words("fraction train"), words("client fraction")):
         return Role.CLIENT_RATE
+    if name == words("num sampled clients"):
+        return Role.DRAWN_CLIENTS
     is_of_data = name & words("train training dataset data") or (near and name == words("sample size"))
     is_count = counted <= words("dataset data set size len samples sample examples records subset")
     if is_of_data and is_count and name - words("train training dataset data local"):

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from dpcalc.errors import InputError
 from dpcalc.plans.configs.hydra_layers import Layer
-from dpcalc.plans.references import Keys, Reference
+from dpcalc.plans.documents import flags_in
+from dpcalc.plans.references import MOST_ALIAS_HOPS, Keys, Reference, alias_target
 
-_ALIAS = re.compile(r"\$\{(\.*)(\w+(?:\.\w+)*)\}")
 _WORD_START = re.compile("(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_MOST_ALIAS_HOPS = 10
 _MOST_DEPTH = 200
 
 Words = frozenset[str]
@@ -46,7 +47,11 @@ def settings_of(layers: Sequence[Layer]) -> dict[Keys, Setting]:
     """Merge tables key by key. Any other value, a list too, replaces what was there."""
     tree: dict[str | int, object] = {}
     for layer in layers:
-        _merge(tree, ("", *layer.package), Reference(path=layer.path, keys=(), value=layer.document))
+        _merge(
+            tree,
+            ("", *layer.package),
+            Reference(path=layer.path, keys=(), value=layer.document, composition=layer.composition),
+        )
     found = {setting.keys: setting for setting in _flatten(tree.get(""), ())}
     return {keys: _followed(setting, found) for keys, setting in found.items()}
 
@@ -72,7 +77,7 @@ def _children(written: Reference) -> Iterator[Reference]:
     items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     for key, item in items:
         if isinstance(key, str | int) and len(written.keys) < _MOST_DEPTH:
-            yield Reference(path=written.path, keys=(*written.keys, key), value=item)
+            yield written.child(key, item)
 
 
 def _flatten(node: object, keys: Keys) -> Iterator[Setting]:
@@ -82,6 +87,9 @@ def _flatten(node: object, keys: Keys) -> Iterator[Setting]:
     elif isinstance(node, Reference):
         if not isinstance(node.value, dict):
             yield Setting(keys=keys, written=node, value=node.value)
+            with suppress(InputError):  # Prose can look like a command, with a quote that never closes.
+                for flag, value in (flags_in(node.value) or {}).items():
+                    yield Setting(keys=(*keys, flag), written=node.child(flag, value), value=value)
         for child in _children(node):
             # A list's plain items have no names, and the list stands for them.
             if isinstance(node.value, dict) or isinstance(child.value, dict | list):
@@ -90,10 +98,8 @@ def _flatten(node: object, keys: Keys) -> Iterator[Setting]:
 
 def _followed(setting: Setting, settings: dict[Keys, Setting]) -> Setting:
     target = setting
-    for _ in range(_MOST_ALIAS_HOPS):
-        alias = _ALIAS.fullmatch(target.value) if isinstance(target.value, str) else None
-        if alias is None:
+    for _ in range(MOST_ALIAS_HOPS):
+        if (keys := alias_target(target.keys, target.value)) is None:
             break
-        start = target.keys[: -len(alias[1])] if alias[1] else ()
-        target = settings.get((*start, *alias[2].split(".")), target)
+        target = settings.get(keys, target)
     return setting if target is setting else replace(setting, value=target.value)
