@@ -84,12 +84,9 @@ class Candidate:
         return replace(self, tried=self.tried.changed(**settings), planned=self.planned.changed(**settings))
 
     def baseline(self) -> "Candidate":
-        """Unclipped, a miniature's batches are too noisy, so it draws the job's whole batch or all the data.
-
-        At a rate that the user gave it stays a miniature: saved studies hold that trial.
-        """
+        """Unclipped, a miniature's batches are too noisy, so it draws the job's batch or all the data."""
         tried, planned = (replace(job, trial=job.trial.baseline()) for job in (self.tried, self.planned))
-        if self.trial.drawn_batch and not self.trial.lr:
+        if self.trial.drawn_batch:
             (size,) = tried.sizes
             tried = tried.changed(drawn_batch=size if size < self.trial.batch_size else None)
         return Candidate(tried=tried, planned=planned)
