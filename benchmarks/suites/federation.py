@@ -24,8 +24,13 @@ def run(rng: random.Random) -> Iterator[Row]:
         "each one's sigma": {"batch_size": 64, "epsilon": log_uniform(rng, 1, 8)},
         "at client level": {"level": "client", "sigma": sigma, "fraction": 0.1},
     }
-    for job, options in jobs.items():
-        outcome = timed(partial(dpcalc.federated, client_sizes=sorted(sizes), rounds=rounds, **options))
+    shared = {"client_sizes": sorted(sizes), "rounds": rounds}
+    calls = {job: partial(dpcalc.federated, **shared, **options) for job, options in jobs.items()}
+    stage = {"mechanism": "federated", "sampling": "poisson", "local_epochs": 1, "batch_size": 64}
+    plan = {"budget": {"epsilon": 1000, "delta": 1e-8}, "stage": [stage | shared | {"sigma": sigma}]}
+    calls |= {"`check`": partial(dpcalc.check, plan), "`statement`": partial(dpcalc.statement, plan)}
+    for job, call in calls.items():
+        outcome = timed(call)
         yield Row(
             job=f"1,000 clients, {job}",
             ours=outcome.seconds,

@@ -8,12 +8,14 @@ understates the ratio. The row on growth times one schedule at 1,000 and at 10,0
 
 import math
 import random
+import statistics
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
 from typing import Any
 
 import dpcalc
+from benchmarks.questions import everyday
 from benchmarks.timing import Peer, Row, log_uniform, race, seconds_of
 from dpcalc.accounting import bounds
 from dpcalc.accounting.methods import DEFAULT_TOLERANCE
@@ -34,6 +36,7 @@ def run(rng: random.Random) -> Iterator[Row]:
         [_google(setting="PLD", answer=_google_schedule, target=30)],
     )
     yield _growth(*_start(rng))
+    yield _asked_at_each_step(*_start(rng), rng)
     yield from race(
         f"Groups of {_GROUP}",
         [{"q": 1e-4, "sigma": 8, "steps": 2}, *(_group(rng) for _ in range(3))],
@@ -58,6 +61,26 @@ def _group(rng: random.Random) -> dict[str, Any]:
 
 def _epsilon(stages: list[DpSgd]) -> float:
     return float(bounds.epsilon(Run(stages=tuple(stages)), _DELTA, DEFAULT_TOLERANCE).upper)
+
+
+def _asked_at_each_step(q: float, sigma: float, rng: random.Random) -> Row:
+    accountant, schedule = dpcalc.Accountant(), _schedule(q, sigma, levels=400, steps=1)
+
+    def train() -> None:
+        for stage in schedule:
+            accountant.step(sigma=stage.sigma, q=q)
+            accountant.epsilon(_DELTA)
+
+    ours = seconds_of(train) / len(schedule)
+    one = statistics.geometric_mean(seconds_of(partial(dpcalc.epsilon, **everyday(rng))) for _ in range(100))
+    return Row(
+        job="`Accountant.epsilon` at each of 400 steps of a schedule, for one call",
+        peer="an everyday `dpcalc.epsilon`",
+        ours=ours,
+        theirs=one,
+        target="at most 3 times as long",
+        met=ours <= 3 * one,
+    )
 
 
 def _growth(q: float, sigma: float) -> Row:

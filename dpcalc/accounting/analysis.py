@@ -159,7 +159,11 @@ def _displacing(q: float, shift: float, run: Run) -> Pair:
 
 
 def _poisson(q: float, shift: float, run: Run) -> Pair:
-    return sgd.replaced(q, shift) if run.adjacency == "replace" else sgd.sampled(q, shift, run.group_size)
+    if run.adjacency == "replace":
+        return sgd.replaced(q, shift)
+    if run.group_size > 1 or q == 1:
+        return sgd.sampled(q, shift, run.group_size)
+    return sgd.Sampled(q=q, shift=shift)
 
 
 def _mu(gaussians: list[tuple[int, float]]) -> float:

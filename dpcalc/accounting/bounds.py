@@ -6,7 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from dpcalc import rounding
-from dpcalc.accounting import gaussian, shuffling
+from dpcalc.accounting import gaussian, schedules, shuffling
 from dpcalc.accounting.analysis import analyse
 from dpcalc.accounting.floats import quietly
 from dpcalc.accounting.interval import Interval
@@ -26,7 +26,7 @@ def epsilon(run: Run, delta: float, tolerance: float, *, attack: bool = True) ->
     if math.isinf(analysis.mu):
         return Interval(upper=math.inf, lower=math.inf if _chance_without_noise(run) > delta else None)
     if analysis.others:
-        found = search.epsilon(analysis.steps, delta, tolerance)
+        found = schedules.epsilon(analysis.steps, delta, tolerance)
     else:
         found = gaussian.epsilon(analysis.mu, delta)
     if (summed := _summed(run)) and summed.delta <= delta and summed.epsilon < found.upper:
@@ -36,7 +36,7 @@ def epsilon(run: Run, delta: float, tolerance: float, *, attack: bool = True) ->
         )
     # RDP overstates by more than this, so it can win only against a wider interval.
     margin = 0.01 * min(found.upper, 2 * math.sqrt(found.upper))
-    if _suits_rdp(run) or (attack and (found.upper - (found.lower or 0) > margin or not found.converged)):
+    if suits_rdp(run) or (attack and (found.upper - (found.lower or 0) > margin or not found.converged)):
         found = _capped_by_rdp(found, lambda: METHODS["rdp"].epsilon(run, delta, tolerance))
     if analysis.attained:
         return found
@@ -48,7 +48,7 @@ def estimate(run: Run, delta: float, tolerance: float) -> float:
     """Mostly the upper bound that `epsilon` gives, at under half the cost. It can only steer a search."""
     analysis = analyse(run)
     if analysis.others and analysis.mu < math.inf:
-        return search.first_epsilon(analysis.steps, delta, tolerance)
+        return search.first_epsilon(schedules.above(analysis.steps, tolerance), delta, tolerance)
     return gaussian.epsilon(analysis.mu, delta).upper
 
 
@@ -59,12 +59,12 @@ def delta(run: Run, epsilon: float, tolerance: float) -> Interval:
     if math.isinf(analysis.mu):
         return Interval(upper=1.0, lower=_chance_without_noise(run))
     if analysis.others:
-        found = search.delta(analysis.steps, epsilon, tolerance)
+        found = schedules.delta(analysis.steps, epsilon, tolerance)
     else:
         found = gaussian.delta(analysis.mu, epsilon)
     if (summed := _summed(run)) and summed.epsilon <= epsilon and summed.delta < found.upper:
         found = Interval(upper=summed.delta, lower=min(found.lower or 0.0, summed.delta))
-    if _suits_rdp(run) or not found.converged:
+    if suits_rdp(run) or not found.converged:
         found = _capped_by_rdp(found, lambda: METHODS["rdp"].delta(run, epsilon, tolerance))
     return found if analysis.attained else replace(found, lower=shuffling.delta(run, epsilon))
 
@@ -73,8 +73,8 @@ def delta(run: Run, epsilon: float, tolerance: float) -> Interval:
 def advantage(run: Run, tolerance: float) -> float:
     """At least the true-positive rate less the false-positive rate of any attack: delta at epsilon 0."""
     analysis = analyse(run)
-    if analysis.others and analysis.mu < math.inf and not _suits_rdp(run):
-        return search.total_variation(analysis.steps, tolerance)
+    if analysis.others and analysis.mu < math.inf and not suits_rdp(run):
+        return search.total_variation(schedules.above(analysis.steps, tolerance), tolerance)
     return delta(run, 0.0, tolerance).upper
 
 
@@ -95,7 +95,7 @@ def _summed(run: Run) -> EpsilonDelta | None:
     return EpsilonDelta(epsilon=rounding.decimal_above(epsilon), delta=rounding.decimal_above(delta))
 
 
-def _suits_rdp(run: Run) -> bool:
+def suits_rdp(run: Run) -> bool:
     """zCDP and tuning lose something in becoming a pair, so composing in RDP can be the tighter."""
     return any(isinstance(stage, Zcdp | BestOfTrials) for stage in run.parts)
 

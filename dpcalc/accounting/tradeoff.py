@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import errstate, log_ndtr, ndtr, ndtri, ndtri_exp
 
-from dpcalc.accounting import gaussian
+from dpcalc.accounting import gaussian, schedules
 from dpcalc.accounting.analysis import analyse
 from dpcalc.accounting.floats import quietly
 from dpcalc.accounting.pld import query, search
@@ -55,7 +55,7 @@ def curve(run: Run, delta_floor: float, tolerance: float) -> Curve:
     with errstate(all="ignore"):
         orders = [
             _Chords(steps=steps, losses=search.curve(steps, delta_floor, tolerance), floor=delta_floor)
-            for steps in search.orders(analysis.steps)
+            for steps in search.orders(schedules.above(analysis.steps, tolerance))
         ]
         mu = 0.0
         for order in orders:

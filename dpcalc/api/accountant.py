@@ -3,9 +3,11 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Self
 
 from dpcalc.budget import fitting
+from dpcalc.budget.live import Repeated
 from dpcalc.budget.meter import meter_for
 from dpcalc.budget.targets import read_target
 from dpcalc.errors import InputError, UnreachableError
@@ -22,7 +24,7 @@ from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.history import condensed
 from dpcalc.runs.releases import Release
-from dpcalc.runs.run import Run, compose, require_total_steps
+from dpcalc.runs.run import Run, compose, default_delta, require_total_steps
 from dpcalc.runs.samplers import Adjacency
 from dpcalc.runs.stages import Stage
 
@@ -39,6 +41,7 @@ class Accountant:
     0.947
     """
 
+    _asked: Repeated | None
     _last_options: Mapping[str, object] | None
     """The keywords of the last entry if it is a step, so that the same again need not be validated."""
 
@@ -67,8 +70,13 @@ class Accountant:
         values = read(Accounting, {"delta": delta, "tolerance": tolerance})
         if not self._pieces:
             return 0.0
-        run = self._run(self._stages())
-        return float(meter_for(run, values).epsilon(run).upper)
+        unit = replace(self._run(tuple(self._examples.values())), stages=())
+        meter = meter_for(unit, {"delta": default_delta(self._least_records)} | values)
+        if self._has_solved:  # A tally's figure could be a hair above the target that the steps left meet.
+            return meter.upper(self._run(self._stages()))
+        if self._asked is None or (self._asked.meter, self._asked.unit) != (meter, unit):
+            self._asked = Repeated(meter, unit)
+        return self._asked.epsilon(self._pieces, self._counts, lambda: self._run(self._stages()))
 
     def steps_left(
         self,
@@ -88,6 +96,7 @@ class Accountant:
         if like is None:
             raise InputError("No step is recorded yet. Give `sigma` and `q`, to say what kind is to come.")
         run = self._run((*self._stages(spare=1), like))
+        self._has_solved = True
         asked = {"epsilon": epsilon, "mu": mu, "advantage": advantage, "delta": delta, "tolerance": tolerance}
         values = read(EpochsOptions, asked)
         target = read_target(values, meter_for(run, values))
@@ -140,6 +149,9 @@ class Accountant:
         """What was recorded, as `Stage.split` gives it. `_counts` has how often each was in a row."""
         self._counts: list[int] = []
         self._total_steps = 0
+        self._least_records = 1
+        self._has_solved = False
+        self._asked = None
         self._examples: dict[object, Stage] = {}
         """One piece of each sampler and kind, which together decide the adjacency."""
         self._last_options = None
@@ -152,7 +164,7 @@ class Accountant:
             run = self._run(tuple(examples.values()))
             if isinstance(piece, Release) and piece.covers_unit:
                 self._adjacency = run.adjacency  # No later step may change what its numbers refer to.
-            self._examples = examples
+            self._examples, self._least_records = examples, max(self._least_records, piece.least_records)
             self._pieces.append(piece)
             self._counts.append(0)
         self._last_options = None

@@ -9,6 +9,7 @@ from dpcalc.accounting.interval import Interval
 from dpcalc.api import notes
 from dpcalc.api.check_rows import stage_rows
 from dpcalc.budget import fitting, gate
+from dpcalc.budget.worst import Clients
 from dpcalc.errors import InputError, OverBudgetError, UnreachableError
 from dpcalc.options.commands import PlanOptions
 from dpcalc.options.option import shows_keywords
@@ -78,9 +79,9 @@ def check_plan(plan: Plan) -> CheckResult:
     """`check`, for a plan that is already read."""
     run, budget, meter = plan.run, plan.budget, plan.budget.meter
     verdict = gate.decide(run, budget)
-    spent = float(verdict.spent[verdict.worst].upper)
-    epsilons = verdict.spent if budget.measure == "epsilon" else map(meter.epsilon, run.per_client())
-    epsilon = max(epsilons, key=lambda each: each.upper)
+    spent, epsilon = float(verdict.spent.upper), verdict.spent
+    if budget.measure != "epsilon":
+        epsilon = meter.epsilon(run.of_client(Clients(run).worst(meter.upper)))
     rows, on_rows = stage_rows(plan, epsilon.upper)
     return CheckResult(
         passed=verdict.passed and not plan.alarms and all(each.holds for each in plan.requirements),

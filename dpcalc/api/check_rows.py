@@ -1,11 +1,14 @@
 """What each stage of a plan is, and what it would spend alone."""
 
 from dataclasses import replace
+from functools import cache
 
+from dpcalc.budget.worst import Clients
 from dpcalc.plans.plan import Plan, StageTable
 from dpcalc.results.check import StageRow
 from dpcalc.runs.federation import Federation
 from dpcalc.runs.history import on_grid
+from dpcalc.runs.stages import Stage
 
 _MOST_EXACT_ROWS = 1000
 """Past this, accounting for each stage alone would take longer than composing them all."""
@@ -22,19 +25,24 @@ def stage_rows(plan: Plan, total: float) -> tuple[tuple[StageRow, ...], list[str
     if len(set(stages)) > _MOST_EXACT_ROWS:
         stages = tuple(on_grid(stage, _GRID_BITS) for stage in stages)
         notes.append(_ROUNDED_ROWS)
-    alone = (replace(plan.run, stages=(stage,)).per_client() for stage in stages)
-    spent = ([plan.budget.meter.epsilon(run).upper for run in runs] for runs in alone)
-    return tuple(_row(*pair, total) for pair in zip(plan.tables, spent, strict=True)), notes
+
+    @cache
+    def alone(stage: Stage) -> tuple[int, float]:
+        run = replace(plan.run, stages=(stage,))
+        worst = Clients(run).worst(plan.budget.meter.upper)
+        return worst, min(plan.budget.meter.upper(run.of_client(worst)), float(total))
+
+    return tuple(_row(table, *alone(stage)) for table, stage in zip(plan.tables, stages, strict=True)), notes
 
 
-def _row(table: StageTable, spent: list[float], total: float) -> StageRow:
+def _row(table: StageTable, worst: int, epsilon: float) -> StageRow:
     stage = table.stage
-    summary = stage.summary(spent.index(max(spent))) if isinstance(stage, Federation) else stage.summary()
+    summary = stage.summary(worst) if isinstance(stage, Federation) else stage.summary()
     summary |= stage.tuning.keys() if stage.tuning else {}
     return StageRow(
         name=str(stage.name),
         mechanism=table.kind,
-        epsilon=float(min(max(spent), total)),
+        epsilon=epsilon,
         repeat=stage.repeat,
         **{name: summary.pop(name, None) for name in ("sigma", "q", "steps", "sampling")},
         settings={name: value for name, value in summary.items() if value is not None},

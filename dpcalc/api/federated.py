@@ -58,7 +58,10 @@ def federated(**options: Unpack[FederatedOptions]) -> FederatedResult:
 
     if target is not None:
         run = with_least_noise(run, target)
-    spent = gate.decide(run, budget).spent if budget else list(map(meter.epsilon, run.per_client()))
+    spent = list(map(meter.epsilon, run.per_client()))
+    if budget:
+        worst = gate.decide(run, budget).spent  # It can be the tighter, and it bounds every client.
+        spent = [worst if each.upper > worst.upper else each for each in spent]
     result = _result(run, meter, spent, target, budget)
     result = replace(result, notes=(*_on_options(options, result), *result.notes))
     if path is not None:

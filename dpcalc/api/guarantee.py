@@ -1,13 +1,15 @@
 """The fields that every result for one run shares."""
 
+import math
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from dpcalc.accounting import bounds
-from dpcalc.accounting.analysis import analyse
 from dpcalc.accounting.interval import Interval
 from dpcalc.api import notes
 from dpcalc.budget.meter import Meter
+from dpcalc.budget.worst import Clients
 from dpcalc.runs import limits
 from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd, batch_rate, steps_in
@@ -51,16 +53,17 @@ def epsilon_if_shuffled(run: Run, meter: Meter) -> float | None:
     # A delta that was computed, not given, can be 0 or 1.
     if not 0 < meter.delta < 1:
         return None
-    shuffled = [each.if_shuffled() for each in run.per_client()]
-    if None in shuffled:
-        return None
-    runs = [each for each in shuffled if each]
-    # Shuffled steps are Gaussian, and the clients share all else, so the largest mu is the worst.
-    if len(runs) > 1 and not run.tunings:
-        runs = [max(runs, key=lambda each: analyse(each).mu)]
-    return max(
-        float(bounds.epsilon(each, meter.delta, meter.tolerance, attack=False).upper) for each in set(runs)
-    )
+
+    @cache
+    def cost(own: Run) -> float:
+        shuffled = own.if_shuffled()
+        if shuffled is None:
+            return math.inf
+        return float(bounds.epsilon(shuffled, meter.delta, meter.tolerance, attack=False).upper)
+
+    worst = run.of_client(Clients(run).worst(cost))
+    spent = cost(worst)
+    return None if math.isinf(spent) and worst.if_shuffled() is None else spent
 
 
 def _epsilon_in_place_of_shuffling(run: Run, meter: Meter, sampler: Sampler) -> float | None:

@@ -33,7 +33,7 @@ def epsilon(stages: Stages | None = None, **options: Unpack[EpsilonOptions]) -> 
             **guarantee_fields(run, meter, meter.epsilon(run)), max_epsilon=None, passed=None
         )
     verdict = gate.decide(run, gate.read_budget(run, {"epsilon": values["max_epsilon"]}, meter))
-    fields = guarantee_fields(run, meter.at_tolerance(verdict.tolerance), verdict.spent[0])
+    fields = guarantee_fields(run, meter.at_tolerance(verdict.tolerance), verdict.spent)
     return EpsilonResult(**fields, max_epsilon=values["max_epsilon"], passed=verdict.passed)
 
 

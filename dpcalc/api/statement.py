@@ -1,17 +1,20 @@
 """The privacy statement of a plan: what a reviewer needs to judge its guarantee."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from dpcalc.accounting import bounds, tradeoff
 from dpcalc.api.check import PlanSource, check_plan
 from dpcalc.api.guarantee import epsilon_if_shuffled
+from dpcalc.budget.worst import Clients
 from dpcalc.options.option import options_of
 from dpcalc.plans.keys import StatementKeys
 from dpcalc.plans.reading import read_plan
 from dpcalc.plans.saved.audit import read_audit
 from dpcalc.results.check import StatementResult
 from dpcalc.results.gdp import DEFAULT_FPRS, AttackRow
+from dpcalc.runs.run import Run
 from dpcalc.version import __version__
 
 
@@ -26,12 +29,19 @@ def statement(plan: PlanSource = None) -> StatementResult:
     read = read_plan(plan)
     checked = check_plan(read)
     meter = read.budget.meter
-    mu, advantage, tprs, exact = 0.0, 0.0, [0.0] * len(DEFAULT_FPRS), True
-    for run in set(read.run.per_client()):
-        curve = tradeoff.curve(run, meter.delta_floor, meter.tolerance)
-        mu, advantage = max(mu, curve.mu), max(advantage, bounds.advantage(run, meter.tolerance))
-        tprs = list(map(max, tprs, curve.tpr(DEFAULT_FPRS)))
-        exact &= curve.guarantees is None
+    clients, curves = Clients(read.run), dict[Run, tradeoff.Curve]()
+
+    def curve(run: Run) -> tradeoff.Curve:
+        if run not in curves:
+            curves[run] = tradeoff.curve(run, meter.delta_floor, meter.tolerance)
+        return curves[run]
+
+    def attack(fpr: float) -> AttackRow:
+        return AttackRow(fpr=fpr, tpr=clients.most(lambda run: curve(run).tpr([fpr])[0]))
+
+    mu = clients.most(lambda run: curve(run).mu)
+    advantage = clients.most(cache(lambda run: bounds.advantage(run, meter.tolerance)))
+    exact = all(each.guarantees is None for each in curves.values())
     fields: dict[str, Any] = {name: read.statement.get(name) for name in options_of(StatementKeys)}
     if fields["audit"]:
         fields["audit"] = read_audit((read.path.parent if read.path else Path()) / fields["audit"], read.run)
@@ -45,7 +55,7 @@ def statement(plan: PlanSource = None) -> StatementResult:
         # The gate may have tightened its own measure.
         mu=checked.spent if checked.measure == "mu" else float(mu),
         advantage=checked.spent if checked.measure == "advantage" else float(advantage),
-        attacks=tuple(AttackRow(fpr=fpr, tpr=tpr) for fpr, tpr in zip(DEFAULT_FPRS, tprs, strict=True)),
+        attacks=tuple(map(attack, DEFAULT_FPRS)),
         epsilon_if_shuffled=epsilon_if_shuffled(read.run, meter),
         assumptions={topic: text for stage in read.run.stages for topic, text in stage.assumptions().items()},
         best_trial_only=bool(read.run.tunings),

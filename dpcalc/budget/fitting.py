@@ -16,6 +16,7 @@ from dpcalc.budget.solver import Axis, Solution, counts, guesses, solve
 from dpcalc.budget.solver.axes import Value
 from dpcalc.budget.solver.batches import solve_batch
 from dpcalc.budget.targets import Target
+from dpcalc.budget.worst import Clients
 from dpcalc.errors import UnreachableError
 from dpcalc.runs import limits
 from dpcalc.runs.dp_ftrl import DpFtrl
@@ -121,27 +122,25 @@ def out_of_reach(target: Target, found: Solution[Value], cheapest: str, fix: str
 
 def for_all_clients(
     run_of: Callable[[Value, int], Run],
-    clients: int,
+    worst_at: Callable[[Value], int],
     first: int,
     target: Target,
     axis: Axis[Value],
     guess: float,
 ) -> Solution[Value]:
-    """Solve for the `first` of so many clients, and again for whoever is then still over the target.
+    """Solve for the `first` client, and again for whoever is then still over the target.
 
-    `run_of` gives a client's run at a value.
+    `run_of` gives a client's run at a value, and `worst_at` the client who then spends the most.
     """
     found = target.search(partial(solve, axis=axis, guess=guess), lambda value: run_of(value, first))
-    if not found.met or clients == 1:
+    if not found.met:
         return found
-    runs = [run_of(found.value, client) for client in range(clients)]
-    costs = {run: target.cost(run) for run in set(runs)}
-    worst = max(range(clients), key=lambda client: costs[runs[client]])
-    if costs[runs[worst]] <= target.value:
+    worst = worst_at(found.value)
+    if worst == first or target.cost(run_of(found.value, worst)) <= target.value:
         return found
     # Only cheaper values are left, so this ends.
     cheaper = replace(axis, least=found.value) if axis.slope < 0 else replace(axis, most=found.value)
-    return for_all_clients(run_of, clients, worst, target, cheaper, found.value)
+    return for_all_clients(run_of, worst_at, worst, target, cheaper, found.value)
 
 
 def _fit(
@@ -155,7 +154,12 @@ def _fit(
 ) -> tuple[Solution[Value], Run]:
     solved = cache(lambda value: run.with_stage(index, variant(value)))
     found = for_all_clients(
-        lambda value, each: solved(value).of_client(each), len(run.clients) or 1, client, target, axis, guess
+        lambda value, each: solved(value).of_client(each),
+        lambda value: Clients(solved(value)).worst(target.cost),
+        client,
+        target,
+        axis,
+        guess,
     )
     return found, solved(found.value)
 

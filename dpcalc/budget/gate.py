@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from dpcalc import rounding
 from dpcalc.accounting.interval import Interval
 from dpcalc.budget.meter import Meter
 from dpcalc.budget.targets import Target, read_target
+from dpcalc.budget.worst import Clients
 from dpcalc.errors import InputError
 from dpcalc.runs import limits
 from dpcalc.runs.run import Run
@@ -19,8 +21,8 @@ _LARGEST_CUSTOMARY_DELTA = 1e-3
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
     passed: bool
-    spent: list[Interval]
-    """By each client, in the budget's measure."""
+    spent: Interval
+    """In the budget's measure, by the worst client. Its upper end bounds every client."""
     worst: int
     """The place of the client who spends the most."""
     tolerance: float
@@ -41,20 +43,19 @@ def read_budget(run: Run, values: Mapping[str, Any], meter: Meter) -> Target:
 
 def decide(run: Run, budget: Target) -> Verdict:
     """Hold each client to the budget. An interval that the budget lies inside of is tightened."""
-    runs = run.per_client()
-    readings = {each: (budget.spent(each), budget.meter.tolerance) for each in dict.fromkeys(runs)}
-    for each in sorted(readings, key=lambda each: -readings[each][0].upper):
-        readings[each] = _tightened(each, budget, readings[each][0])
-        if readings[each][0].upper > budget.value:
-            break  # One failure decides.
-    spent = [readings[each][0] for each in runs]
-    worst = max(range(len(runs)), key=lambda client: spent[client].upper)
-    return Verdict(
-        passed=all(each.upper <= budget.value for each in spent),
-        spent=spent,
-        worst=worst,
-        tolerance=readings[runs[worst]][1],
-    )
+    clients, spent = Clients(run), cache(budget.spent)
+    tightened: dict[Run, tuple[Interval, float]] = {}
+
+    def cost(each: Run) -> float:
+        return (tightened[each][0] if each in tightened else spent(each)).upper
+
+    while True:
+        worst = clients.worst(cost)
+        own = run.of_client(worst)
+        if own in tightened:
+            found, tolerance = tightened[own]
+            return Verdict(passed=found.upper <= budget.value, spent=found, worst=worst, tolerance=tolerance)
+        tightened[own] = _tightened(own, budget, spent(own))
 
 
 def _tightened(run: Run, budget: Target, spent: Interval) -> tuple[Interval, float]:

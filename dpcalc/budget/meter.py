@@ -31,6 +31,9 @@ class Meter:
             self._readings[run] = reading = self.method.epsilon(run, self.delta, self.tolerance)
         return reading
 
+    def upper(self, run: Run) -> float:
+        return float(self.epsilon(run).upper)
+
     def at_tolerance(self, tolerance: float) -> "Meter":
         return self if tolerance == self.tolerance else replace(self, tolerance=tolerance, _readings={})
 

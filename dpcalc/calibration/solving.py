@@ -58,4 +58,7 @@ def _solve(
     def run(value: Value, place: int) -> Run:
         return run_of([changed(value).exposure(job.holders[place])])
 
-    return for_all_clients(run, len(rates), rates.index(max(rates)), target, axis, guess)
+    def worst_at(value: Value) -> int:
+        return max(range(len(rates)), key=lambda place: target.cost(run(value, place)))
+
+    return for_all_clients(run, worst_at, rates.index(max(rates)), target, axis, guess)

@@ -31,6 +31,9 @@ class DpSgd(Stage):
     stated_batch: int | None = None
     """The batch size as it was given, for the samplers whose rate does not tell it. See `exact_batch`."""
 
+    def __hash__(self) -> int:
+        return hash((self.sigma, self.steps, self.q))  # A Fraction is slow to hash.
+
     @property
     def level(self) -> Level:
         return "record"
@@ -117,12 +120,14 @@ class DpSgd(Stage):
     def split(self) -> tuple[Self, int]:
         if self.sampler.charged_by_epoch or self.tuning:
             return super().split()
+        if self.total_steps == 1 and self.stated_epochs is None:
+            return self, 1
         return replace(self, steps=1, stated_epochs=None, repeat=1), self.total_steps
 
     def times(self, count: int) -> Self:
         if self.sampler.charged_by_epoch or self.tuning:
             return super().times(count)
-        return replace(self, steps=count)
+        return self if count == self.steps else replace(self, steps=count)
 
     def with_sigma(self, sigma: float) -> Self:
         return replace(self, sigma=sigma)

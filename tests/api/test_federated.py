@@ -110,7 +110,7 @@ def test_a_share_that_leaves_next_to_no_noise_still_gets_a_bound():
 
 def test_equal_clients_are_accounted_once(evaluations):
     result = dpcalc.federated(**RECORD | {"client_sizes": [500, 900] * 500}, sigma=1.1)
-    assert (len(result.rows), len(evaluations)) == (1000, 2 + 1)  # One more says what shuffling would give.
+    assert (len(result.rows), len(evaluations)) == (1000, 2 * 2)  # As sampled, and as shuffled.
 
 
 def test_each_solved_sigma_is_the_least_and_warm_starts_save_evaluations(evaluations):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
@@ -27,6 +28,27 @@ def sampled(q: float, shift: float, records: int = 1) -> MixturePair:
         log_weights=np.array([present, [0.0] + [-math.inf] * records]),
         cancelled=2 * math.log(math.comb(records, records // 2)),
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampled:
+    """`sampled` for one record and a q below 1, kept as its two numbers so that near ones can be joined."""
+
+    q: float
+    shift: float
+
+    def sketch(self) -> Losses:
+        return self._pair.sketch()
+
+    def enclose(self, edges: Array) -> tuple[Losses, Losses]:
+        return self._pair.enclose(edges)
+
+    def reversed(self) -> Pair:
+        return self._pair.reversed()
+
+    @cached_property
+    def _pair(self) -> MixturePair:
+        return sampled(self.q, self.shift)
 
 
 def mixed(shifts: Sequence[float], weights: Sequence[float]) -> MixturePair:
@@ -54,7 +76,12 @@ def either_order(q: float, shift: float) -> Pair:
 
 def occasional(chance: float, shift: float) -> Pair:
     """With this chance N(shift, 1) against N(0, 1), and otherwise nothing. The attacker is told which."""
-    return _Cases(cases=((chance, sampled(1, shift)), (1 - chance, stated(0, 0))))
+    return one_of((chance, sampled(1, shift)), (1 - chance, stated(0, 0)))
+
+
+def one_of(*cases: tuple[float, Pair]) -> Pair:
+    """One of these pairs, drawn with its chance and made public."""
+    return _Cases(cases=cases)
 
 
 def truncated(

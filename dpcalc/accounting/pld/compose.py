@@ -39,6 +39,12 @@ def compose(steps: Steps, plan: Plan) -> Enclosure:
     return _multiply(list(blocks), 1, plan, fft).losses
 
 
+def product_of(one: Enclosure, other: Enclosure, share: float, plan: Plan) -> Enclosure:
+    """Two parts of a run together, on the grid for that `share` of a level's error."""
+    blocks = [_Block(losses=losses, count=1, share=share) for losses in (one, other)]
+    return _multiply(blocks, 1, plan, fft=plan.schedule.fft_steps > 1).losses
+
+
 def _discretise(pair: Pair, width: float, span: tuple[float, float, float], plan: Plan) -> Enclosure:
     """Enclose one step on its grid, skipping ever more grid points away from its centre."""
     low, centre, high = (loss / width for loss in span)

@@ -1,7 +1,6 @@
 """Predict how long a pass takes, and so choose its engines. A clock would make answers irreproducible."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dpcalc.accounting.pld.banded import BAND_RATIO
@@ -41,33 +40,37 @@ class Schedule:
 
 
 def cheapest(work: Workload) -> Schedule:
-    return min(_schedules(work), key=lambda schedule: schedule.seconds)
-
-
-def _schedules(work: Workload) -> Iterator[Schedule]:
     depth = math.log2(work.steps)
     # Unlike steps meet on a grid that is not their own, which adds to the error.
     extra = 0.4 * (work.pairs > 1)
     levels = 1 + 0.6 * depth + extra
     seconds = work.products * _product_seconds(work, levels, depth / 2)
-    yield Schedule(fft_steps=1, fft_radix=2, levels=levels, seconds=seconds + work.reach * 2e-6 * work.pairs)
+    best = Schedule(fft_steps=1, fft_radix=2, levels=levels, seconds=seconds + work.reach * 2e-6 * work.pairs)
 
     if not work.fft_error:
-        return
+        return best
     # Halving first pays only for a step whose rare losses lie far beyond its bulk, or to tame errors.
     needless = work.span < 3000 and work.steps * 1e-12 < work.fft_error
     for halvings in range(1 if needless else int(depth) - 1):
+        if _halving_seconds(work, halvings, 1 + 0.7 * halvings + extra) >= best.seconds:
+            break
         fewest = max(math.ceil(math.log(work.steps / 2**halvings, 20_000)), 1)
         for rounds in range(fewest, fewest + 3):
-            yield _with_ffts(work, halvings, rounds, rounds + 0.7 * halvings + extra)
+            schedule = _with_ffts(work, halvings, rounds, rounds + 0.7 * halvings + extra)
+            best = schedule if schedule.seconds < best.seconds else best
+    return best
+
+
+def _halving_seconds(work: Workload, halvings: int, levels: float) -> float:
+    if not halvings:
+        return 0
+    return min(halvings * work.pairs * 1.3, work.products) * _product_seconds(work, levels, halvings / 2)
 
 
 def _with_ffts(work: Workload, halvings: int, rounds: int, levels: float) -> Schedule:
     left = work.steps / 2**halvings
     radix, finer = left ** (1 / rounds), math.sqrt(levels)
-    seconds = halvings and min(halvings * work.pairs * 1.3, work.products) * _product_seconds(
-        work, levels, halvings / 2
-    )
+    seconds = _halving_seconds(work, halvings, levels)
     for level in range(rounds):
         jumps = 3 * work.span / math.sqrt(2**halvings * radix**level)
         points = finer * (17 * work.deviation * math.sqrt(radix) + jumps)

@@ -49,6 +49,12 @@ class Losses:
         first = min(int(self.mass.cumsum().searchsorted(low_tail)), last)
         return float(self.loss[first]), float(self.loss[last])
 
+    def extent(self, low_tail: float, high_tail: float, cap: float) -> tuple[float, float, float]:
+        """The least, the median and the largest loss of that range, none of them past `cap`."""
+        low, high = self.span(low_tail, high_tail)
+        high = min(high, cap)
+        return min(low, high), min(max(self.median(), low), high), high
+
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """The finite losses of all `parts`, which are disjoint sets of outcomes."""

@@ -24,12 +24,27 @@ _MOST_PASSES = 8
 
 def epsilon(steps: Steps, delta: float, tolerance: float) -> Interval:
     """Bounds on the epsilon of `steps` at `delta`, whose gap is at most `tolerance` of the lower one."""
-    return _Search(question=Epsilon(delta=delta), tolerance=tolerance).run(*orders(steps))
+    return answer(steps, Epsilon(delta=delta), tolerance)
 
 
 def delta(steps: Steps, epsilon: float, tolerance: float) -> Interval:
     """Bounds on the delta of `steps` at `epsilon`, as close as `Delta.allowed` says."""
-    return _Search(question=Delta(epsilon=epsilon), tolerance=tolerance).run(*orders(steps))
+    return answer(steps, Delta(epsilon=epsilon), tolerance)
+
+
+def answer(steps: Steps, question: Question, tolerance: float) -> Interval:
+    return _Search(question=question, tolerance=tolerance).run(*orders(steps))
+
+
+def attack(steps: Steps, question: Question, tolerance: float) -> float:
+    """The bound from below, for the pairs in this order alone."""
+    return _Search(question=question, tolerance=tolerance).run(steps).lower or 0.0
+
+
+def allowed(steps: Steps, question: Question, tolerance: float) -> float:
+    """The largest relative width of an answer."""
+    with np.errstate(all="ignore"):
+        return question.allowed(question.aim(Sketch(steps), tolerance), tolerance)
 
 
 def first_epsilon(steps: Steps, delta: float, tolerance: float) -> float:

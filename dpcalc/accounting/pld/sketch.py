@@ -40,13 +40,8 @@ class Sketch:
         return max(epsilon, 0.3 * self.spread)
 
     def spans(self, low_tail: float, high_tail: float, cap: float) -> list[tuple[float, float, float]]:
-        """Each pair's least, median and largest loss, leaving out these masses over the whole run."""
-        spans = []
-        for step in self.steps:
-            low, high = step.span(low_tail / self.size, high_tail / self.size)
-            high = min(high, cap)
-            spans.append((min(low, high), min(max(step.median(), low), high), high))
-        return spans
+        """Each pair's `extent`, leaving out these masses over the whole run."""
+        return [step.extent(low_tail / self.size, high_tail / self.size, cap) for step in self.steps]
 
     def at_delta(self, delta: float) -> tuple[float, float]:
         """Roughly epsilon at `delta`, and the tilt there. One jump or many small losses may decide it."""

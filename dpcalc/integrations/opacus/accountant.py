@@ -35,6 +35,7 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
     def __init__(self) -> None:
         self.history: History = []
         self._has_recorded = False
+        self._counted: tuple[History, Accountant] = [], Accountant()
         self._samplers: list[Draws] = []
         self._streams = Streams(self.__len__)
         self._open_epoch: Epoch | None = None
@@ -106,7 +107,17 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
         frame = inspect.currentframe()
         if frame and frame.f_back and frame.f_back.f_code is get_noise_multiplier.__code__:
             return _epsilon_in_search(frame.f_back, self.history[0][0], delta)
-        return self.as_accountant().epsilon(delta)
+        return self._caught_up().epsilon(delta)
+
+    def _caught_up(self) -> Accountant:
+        """The accountant that answered last, with the steps since, so that it can keep what it composed."""
+        (counted, accountant), self._counted = self._counted, ([], Accountant())
+        news = _beyond_shared_start(self.history, counted)
+        # An entry that is charged by the epoch cannot be recorded in parts.
+        if _beyond_shared_start(counted, self.history) or (counted and isinstance(counted[-1][1], dict)):
+            news, accountant = self.history, Accountant()
+        self._counted = list(self.history), _accountant_of(news, accountant)
+        return accountant
 
     def as_accountant(self) -> Accountant:
         """A copy of the history as a `dpcalc.Accountant`, to ask for the steps left or to add releases."""
@@ -150,7 +161,10 @@ def _level(sigma: object, drawn: object) -> tuple[float, Drawn]:
 
 def _beyond_shared_start(history: History, other: History) -> History:
     """The steps of `history` from where it parts from `other`."""
-    rest, others = deque(history), deque(other)
+    same = (
+        len(other) - 1 if history[: len(other) - 1] == other[:-1] and other else 0
+    )  # The usual case, at once.
+    rest, others = deque(history[same:]), deque(other[same:])
     while rest and others and rest[0][:2] == others[0][:2]:
         shared = min(rest[0][2], others[0][2])
         for entries in (rest, others):
@@ -160,8 +174,8 @@ def _beyond_shared_start(history: History, other: History) -> History:
     return list(rest)
 
 
-def _accountant_of(history: History) -> Accountant:
-    accountant = Accountant()
+def _accountant_of(history: History, earlier: Accountant | None = None) -> Accountant:
+    accountant = earlier or Accountant()
     for sigma, drawn, steps in history:
         # More noise than the limit costs no more than the limit does, and less counts as none.
         counted = 0 if sigma < limits.SIGMA.least else min(sigma, limits.SIGMA.most)

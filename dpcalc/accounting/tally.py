@@ -1,0 +1,77 @@
+"""Epsilon of a run that is asked about again and again as it grows, from what is already composed."""
+
+import math
+from dataclasses import replace
+
+from dpcalc.accounting import bounds, schedules
+from dpcalc.accounting.analysis import analyse
+from dpcalc.accounting.floats import quietly
+from dpcalc.accounting.pld.chain import Chain
+from dpcalc.accounting.pld.compose import compose
+from dpcalc.accounting.pld.losses import Steps
+from dpcalc.accounting.pld.plan import Plan, plan
+from dpcalc.accounting.pld.questions import Epsilon
+from dpcalc.accounting.pld.sketch import Sketch
+from dpcalc.accounting.pld.spectral import UnfitError
+from dpcalc.runs.run import Run
+
+_GRID_SHARE = 0.5
+
+
+class Tally:
+    """Its grids suit twice the run that it starts from. Each answer is checked against a bound from below."""
+
+    def __init__(self, delta: float, tolerance: float) -> None:
+        self._question, self._tolerance = Epsilon(delta=delta), tolerance
+        self._chains: tuple[Chain, Chain] | None = None
+        self._excess = 0.0
+
+    @quietly()
+    def add(self, run: Run) -> float | None:
+        """At least the epsilon of all that was added. None misses the tolerance, and ends the tally."""
+        analysis = analyse(run)
+        # Releases alone, and what RDP suits, have other bounds that can be the tighter.
+        if math.isinf(analysis.mu) or bounds.suits_rdp(run) or not (self._chains or run.trainings):
+            return None
+        if not analysis.steps:
+            return None
+        try:
+            if self._chains is None:
+                self._chains = self._start(analysis.steps)
+            else:
+                self._chains[0].add(analysis.steps)
+                self._chains[1].add(_reversed(analysis.steps))
+        except UnfitError:
+            return None
+        forward, backward = (chain.whole for chain in self._chains)
+        assert forward.lower is not None
+        upper = max(self._question.above(forward.upper), self._question.above(backward.upper))
+        lower = (
+            Epsilon(delta=self._question.delta * math.exp(self._excess)).below(forward.lower) - self._excess
+        )
+        return upper if upper <= lower * (1 + self._tolerance) else None
+
+    def _start(self, steps: Steps) -> tuple[Chain, Chain]:
+        few = schedules.bracket(steps, self._tolerance / 3)
+        above = few.above if few else steps
+        forward = self._plan(above, attack=True)
+        start = compose(above, forward)
+        if few:
+            start, self._excess = replace(start, lower=compose(few.below, forward).lower), few.excess
+        backward = self._plan(_reversed(above), attack=False)
+        return Chain(forward, start), Chain(backward, compose(_reversed(above), backward))
+
+    def _plan(self, steps: Steps, *, attack: bool) -> Plan:
+        sketch = Sketch([(pair, 2 * count) for pair, count in steps])
+        aim = replace(self._question.aim(sketch, self._tolerance * _GRID_SHARE), attack=attack)
+        chosen = plan(sketch, aim)
+        # The banded engine cannot take what an FFT leaves, so a chain keeps to one engine.
+        return (
+            chosen
+            if chosen.schedule.fft_steps >= sketch.size
+            else plan(sketch, replace(aim, allow_fft=False))
+        )
+
+
+def _reversed(steps: Steps) -> Steps:
+    return [(pair.reversed(), count) for pair, count in steps]

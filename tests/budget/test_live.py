@@ -1,0 +1,85 @@
+"""An accountant that is asked at every step, against accounting for all its stages afresh."""
+
+import copy
+import math
+import random
+
+import pytest
+
+import dpcalc
+from dpcalc.accounting.tally import Tally
+
+
+def _assert_true(accountant, delta=None, **unit):
+    found, true = accountant.epsilon(delta), dpcalc.epsilon(accountant.stages, delta=delta, **unit)
+    assert (true.epsilon_lower or true.epsilon / 1.001) <= found <= true.epsilon * 1.0006
+
+
+@pytest.fixture
+def tallied(monkeypatch):
+    """The answers that came from a tally."""
+    answers, add = [], Tally.add
+    monkeypatch.setattr(Tally, "add", lambda *arguments: answers.append(add(*arguments)) or answers[-1])
+    return answers
+
+
+@pytest.mark.parametrize(
+    ("q", "sigma", "unit"), [(0.02, 2, {}), (0.5, 9, {"adjacency": "replace"}), (1, 30, {"group_size": 2})]
+)
+def test_every_answer_is_a_tight_bound(q, sigma, unit, tallied):
+    rng, accountant = random.Random(0), dpcalc.Accountant(**unit)
+    for step in range(70):
+        if step % 3:  # Otherwise the last entry grows.
+            sigma *= rng.uniform(0.98, 1.01)
+        accountant.step(sigma=sigma, q=q, steps=rng.randint(1, 2))
+        accountant.epsilon(1e-6)
+        if step in (27, 45, 69):
+            _assert_true(accountant, 1e-6, **unit)
+    assert sum(answer is not None for answer in tallied) > 30
+
+
+def _warm():
+    accountant = dpcalc.Accountant()
+    for step in range(22):
+        accountant.step(sigma=3 - step / 100, q=0.05)
+        accountant.epsilon()
+    return accountant
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        {"sigma": 0.5, "q": 0.05, "steps": 1},
+        {"sigma": 3, "q": 0.05, "steps": 5000},
+        {"sigma": 3, "q": 1e-7, "steps": 1},
+        {"sigma": 3, "q": 0.05, "epochs": 1, "sampling": "shuffle"},
+        {"mechanism": "laplace", "scale": 2},
+        {"mechanism": "zcdp", "rho": 0.1},
+        {"mechanism": "epsilon-delta", "epsilon": 0.01, "delta": 5e-6},
+    ],
+)
+def test_a_stage_unlike_the_earlier_ones_is_counted(stage, tallied):
+    accountant = _warm()
+    assert tallied[-1] is not None
+    accountant.record(**stage)
+    _assert_true(accountant)
+
+
+def test_other_questions_and_states_start_afresh():
+    accountant = _warm()
+    state, before = accountant.state_dict(), accountant.epsilon()
+    twin = copy.deepcopy(accountant)
+    twin.step(sigma=0, q=0.05)
+    assert twin.epsilon() == math.inf
+    assert accountant.epsilon() == before
+    _assert_true(accountant, 1e-9)
+    twin.load_state_dict(state)
+    assert twin.epsilon() == pytest.approx(before, rel=5e-4)
+
+
+def test_the_steps_left_fit_when_each_is_asked_about():
+    accountant = _warm()
+    for _ in range(accountant.steps_left(0.5)):
+        accountant.step(sigma=2.79, q=0.05)
+        assert accountant.epsilon() <= 0.5
+    assert accountant.epsilon() == dpcalc.epsilon(accountant.stages).epsilon
