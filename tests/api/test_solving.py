@@ -139,7 +139,7 @@ def test_an_answer_at_a_limit_says_so():
     found = dpcalc.sigma(epsilon=1e4, q=1, steps=1)
     assert (found.sigma, "least sigma" in found.notes[0]) == (0.05, True)
     found = dpcalc.epochs(epsilon=10, q=1, sigma=1e6)
-    assert (found.steps, "longest run" in found.notes[0]) == (10**9, True)
+    assert (found.steps, "longest such run" in found.notes[0]) == (10**9, True)
 
 
 @pytest.mark.parametrize(
