@@ -13,9 +13,9 @@ from dpcalc.accounting.pairs.laplace import LaplacePair
 from dpcalc.accounting.pld.losses import UNIT, Pair, Steps
 from dpcalc.errors import NoAnalysisError
 from dpcalc.runs.dp_sgd import DpSgd
-from dpcalc.runs.releases import BestOfTrials, EpsilonDelta, Gaussian, Laplace, Mixture, Zcdp
+from dpcalc.runs.releases import BestOfTrials, EpsilonDelta, Gaussian, Laplace, Mixture, Parallel, Zcdp
 from dpcalc.runs.run import Run
-from dpcalc.runs.samplers import BallsInBins, Fixed, Poisson, PublicDraw, Shuffle, Truncated
+from dpcalc.runs.samplers import Adjacency, BallsInBins, Fixed, Poisson, PublicDraw, Shuffle, Truncated
 from dpcalc.runs.stages import Stage
 
 
@@ -92,6 +92,8 @@ def _charge(piece: Stage, run: Run) -> _Charge:
             return _Charge(pair=guarantees.stated(piece.epsilon, piece.delta), attained=True)
         case Zcdp():
             return _Charge(rho=piece.rho, attained=False)
+        case Parallel():
+            return _of_parallel(piece, run.adjacency)
         case BestOfTrials():
             return _of_tuning(
                 piece, Run(stages=piece.stages, adjacency=run.adjacency, group_size=run.group_size)
@@ -111,6 +113,25 @@ def _of_tuning(piece: BestOfTrials, trial: Run) -> _Charge:
     mu = None if analysis.others else analysis.mu
     pair = tuning.pair(piece, trial, analysis.steps, mu)
     return _Charge(pair=pair, attained=False) if pair else _NO_NOISE
+
+
+@lru_cache(maxsize=64)
+def _of_parallel(piece: Parallel, adjacency: Adjacency) -> _Charge:
+    """The record is in one branch, so at each epsilon the worst of them decides."""
+    from dpcalc.accounting import curves
+
+    branches = [analyse(Run(stages=stages, adjacency=adjacency)) for stages in piece.branches]
+    mu = max(branch.mu for branch in branches)
+    if math.isinf(mu):
+        return _NO_NOISE
+    if not any(branch.others for branch in branches):
+        return _Charge(gaussian=(1, math.nextafter(1 / mu, 0)) if mu else None, attained=False)
+    epsilons, deltas = curves.highest([branch.steps for branch in branches if branch.steps])
+    return (
+        _NO_NOISE
+        if deltas.min() > 1 - 1e-9
+        else _Charge(pair=guarantees.under(epsilons, deltas), attained=False)
+    )
 
 
 def _of_dp_sgd(piece: DpSgd, run: Run) -> _Charge:

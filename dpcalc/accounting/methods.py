@@ -66,5 +66,8 @@ METHODS: dict[str, Method] = {
 EVENT_RDP = Method(name="dp-accounting-rdp", kind="bound", module="renyi.events")
 """For a run with an event that composes only in Renyi DP. No user picks it by name."""
 
+PURE = Method(name="pure", kind="bound", module="pure")
+"""For a delta of 0. No user picks it by name either."""
+
 # The closed-form estimates appear only in a comparison, where a bound stands beside them.
 METHOD_NAMES = tuple(name for name, method in METHODS.items() if method.kind == "bound" or method.peer)

@@ -8,10 +8,8 @@ import math
 
 import numpy as np
 
-from dpcalc.accounting import gaussian
+from dpcalc.accounting import curves, gaussian
 from dpcalc.accounting.pairs import guarantees
-from dpcalc.accounting.pld import search
-from dpcalc.accounting.pld.chords import Chords
 from dpcalc.accounting.pld.losses import Array, Pair, Steps
 from dpcalc.accounting.renyi import events, selection
 from dpcalc.errors import NoAnalysisError
@@ -19,10 +17,6 @@ from dpcalc.runs.releases import BestOfTrials
 from dpcalc.runs.run import Run
 from dpcalc.runs.tuning import Tuning
 
-_KNOTS = 2000
-_FLOOR = 1e-32
-"""The curve is followed down to this delta, which is under any that a user can ask about."""
-_TOLERANCE = 3e-4
 _ROUND_UP = 1 + 1e-10
 """Covers a few operations, and the rounding in the mean of the number that is drawn."""
 
@@ -32,8 +26,8 @@ def pair(best: BestOfTrials, trial: Run, steps: Steps, mu: float | None) -> Pair
 
     None if the trials' own deltas leave no guarantee.
     """
-    floor = _FLOOR / best.trials.mean
-    curve = _trial_curve(steps, floor) if mu is None else _gaussian_curve(mu, floor)
+    floor = curves.FLOOR / best.trials.mean
+    curve = curves.highest([steps], floor) if mu is None else _gaussian_curve(mu, floor)
     epsilons, deltas = _best_of(*curve, best.trials)
     if deltas.min() > 1 - 1e-9:
         return None
@@ -41,8 +35,8 @@ def pair(best: BestOfTrials, trial: Run, steps: Steps, mu: float | None) -> Pair
         log_moments = events.log_moments(best, trial.adjacency, trial.group_size)
     except NoAnalysisError:
         return guarantees.under(epsilons, deltas)
-    last = min(epsilons[-1], float(np.min((log_moments - math.log(_FLOOR)) / events.LAMS)))
-    knots = np.linspace(0, last, _KNOTS // 2)
+    last = min(epsilons[-1], float(np.min((log_moments - math.log(curves.FLOOR)) / events.LAMS)))
+    knots = np.linspace(0, last, curves.KNOTS // 2)
     by_rdp = selection.deltas(events.LAMS, log_moments, knots) * _ROUND_UP
     return guarantees.under(np.append(epsilons, knots), np.append(deltas, by_rdp))
 
@@ -69,14 +63,7 @@ def _best_of(epsilons: Array, deltas: Array, trials: Tuning) -> tuple[Array, Arr
     return epsilons * _ROUND_UP, trials.mean * deltas * _ROUND_UP
 
 
-def _trial_curve(steps: Steps, floor: float) -> tuple[Array, Array]:
-    orders = [Chords(losses=search.curve(each, floor, _TOLERANCE)) for each in search.orders(steps)]
-    corners = np.concatenate([order.lefts[:: -(len(order.lefts) // _KNOTS + 1)] for order in orders])
-    epsilons = np.unique(np.append(corners, 0))
-    return epsilons, np.max([order.delta(epsilons) for order in orders], axis=0)
-
-
 def _gaussian_curve(mu: float, floor: float) -> tuple[Array, Array]:
     first, last = max(mu * (mu / 2 - 8), 0), gaussian.epsilon(mu, floor).upper
-    epsilons = np.append(0, np.linspace(first, last, _KNOTS))
+    epsilons = np.append(0, np.linspace(first, last, curves.KNOTS))
     return epsilons, np.array([gaussian.delta(mu, epsilon).upper for epsilon in epsilons.tolist()])

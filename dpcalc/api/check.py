@@ -20,6 +20,7 @@ from dpcalc.results.check import CheckResult, Fix, StageRow
 from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import Federation
+from dpcalc.runs.releases import Laplace
 from dpcalc.runs.samplers import Shuffle
 
 PlanSource = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -109,7 +110,7 @@ def check_plan(plan: Plan) -> CheckResult:
 
 
 def _fixes(plan: Plan, rows: tuple[StageRow, ...], worst: int) -> Iterator[Fix]:
-    """A sigma and a length for the costliest stages that have not run yet, checked on the whole plan."""
+    """The noise and a length for the costliest stages that have not run yet, checked on the whole plan."""
     run = plan.run
     unlike = len(set(run.of_client(worst).stated_parts))
     tried = next((count for most, count in _STAGES_TRIED.items() if unlike <= most), 0)
@@ -119,7 +120,8 @@ def _fixes(plan: Plan, rows: tuple[StageRow, ...], worst: int) -> Iterator[Fix]:
     for index in sorted(solvable, key=lambda index: -rows[index].epsilon)[:tried]:
         table, stage = plan.tables[index], run.stages[index]
         with suppress(UnreachableError):
-            yield _fix(table, "sigma", fitting.least_sigma(run, index, plan.budget, client=worst).value)
+            noise = "scale" if isinstance(stage, Laplace) else "sigma"
+            yield _fix(table, noise, fitting.least_sigma(run, index, plan.budget, client=worst).value)
         # With a target, a shorter job would choose less noise.
         if isinstance(stage, fitting.HasLength) and not table.target:
             with suppress(UnreachableError):

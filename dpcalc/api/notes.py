@@ -14,6 +14,7 @@ MEANINGLESS_EPSILON = 20
 """Above this, exp(epsilon) is in the hundreds of millions, and the bound excludes next to no attack."""
 
 LEAST_SIGMA = "0.05 is the least sigma that dpcalc accounts for. Less might meet the target too."
+LEAST_SCALE = "0.001 is the least scale that dpcalc accounts for. Less might meet the target too."
 LONGEST_RUN = "This is the longest such run that dpcalc accounts for. More might meet the target too."
 
 
@@ -102,7 +103,7 @@ def _on_releases(run: Run, delta: float, epsilon: float) -> list[str]:
             "and adjacency. If its numbers already refer to those, give it `covers_unit`."
         )
     stated = _stated_delta(run.parts)
-    if math.isinf(epsilon) and stated >= delta:
+    if math.isinf(epsilon) and stated and stated >= delta:
         said.append(
             f"Warning: the stages' own deltas add up to {rounding.nearest(stated)}, which leaves nothing of "
             f"`delta` {rounding.exact(delta)}. Raise `delta` above their sum."

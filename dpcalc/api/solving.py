@@ -19,21 +19,24 @@ from dpcalc.options.reading import Stages, read_keywords, read_open_run, read_ru
 from dpcalc.results.run import SolvedResult
 from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
+from dpcalc.runs.releases import Laplace
 
 
 @shows_keywords
 def sigma(stages: Stages | None = None, **options: Unpack[SigmaOptions]) -> SolvedResult:
     """The least noise at which a run meets `epsilon`, `mu` or `advantage`.
 
-    With `stages`, that is the noise of the one stage that leaves `sigma` out.
+    With `stages`, that is the noise of the one stage that leaves out `sigma`, or a Laplace `scale`.
 
     >>> round(sigma(epsilon=2, delta=1e-5, q=0.01, steps=10_000).sigma, 2)
     2.13
     """
     values = _with_cap(read_keywords(SigmaOptions, options), sigma, options, stages)
-    run, index = read_open_run(stages, values, ("sigma", "noise_multiplier"))
+    run, index = read_open_run(stages, values, ("sigma", "noise_multiplier", "scale"))
     target = read_target(values, meter_for(run, values))
     fit = fitting.least_sigma(run, index, target)
+    if isinstance(run.stages[index], Laplace):
+        return _result(fit, index, target, notes.LEAST_SCALE, sigma=fit.value, scale=fit.value)
     return _result(fit, index, target, notes.LEAST_SIGMA, sigma=fit.value)
 
 
@@ -91,7 +94,7 @@ def _result(fit: fitting.Fit[Any], index: int, target: Target, *at_limit: str, *
     fields = guarantee_fields(fit.run, meter, meter.epsilon(fit.run), *(at_limit if fit.at_limit else ()))
     if isinstance(stage, DpSgd | DpFtrl):
         fields |= training_fields(stage)
-    else:  # A Gaussian release is one step on all the data.
+    else:  # A release is one step on all the data.
         fields |= training_fields(None) | {"q": 1.0, "steps": 1, "epochs": 1.0}
     return SolvedResult(
         **fields | solved,

@@ -22,12 +22,12 @@ from dpcalc.runs import limits
 from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import Federation
-from dpcalc.runs.releases import Gaussian
+from dpcalc.runs.releases import Gaussian, Laplace
 from dpcalc.runs.run import Run
 from dpcalc.runs.samplers import BallsInBins
 from dpcalc.runs.stages import Stage, stage_label
 
-HasSigma = DpSgd | DpFtrl | Gaussian | Federation
+HasSigma = DpSgd | DpFtrl | Gaussian | Laplace | Federation
 HasLength = DpSgd | DpFtrl | Federation
 
 
@@ -53,11 +53,14 @@ def least_sigma(run: Run, index: int, target: Target, *, client: int = 0) -> Fit
         at_one = stage.with_sigma(1).as_dp_sgd()
         guess = guesses.sigma(at_one, run, mu) / at_one.sigma
     else:
-        guess = 1 / mu if isinstance(stage, Gaussian) else 1
+        guess = 1 / mu if isinstance(stage, Gaussian | Laplace) else 1
     axis = target.sigmas(alone=len(run.stages) == 1 and not run.tunings)
+    most = "a sigma of 1e6"
+    if isinstance(stage, Laplace):
+        axis, most = replace(axis, least=limits.SCALE.least, most=limits.SCALE.most), "a scale of 1e9"
     found, solved = _fit(run, index, stage.with_sigma, client, target, axis, guess)
     if not found.met:
-        raise out_of_reach(target, found, "the most noise, a sigma of 1e6", "or shorten the run")
+        raise out_of_reach(target, found, f"the most noise, {most}", "or shorten the run")
     return Fit(run=solved, value=found.value, cost=found.cost, at_limit=found.value == axis.least)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dpcalc.accounting.interval import Interval
-from dpcalc.accounting.methods import DEFAULT_METHOD, DEFAULT_TOLERANCE, EVENT_RDP, METHODS, Method
+from dpcalc.accounting.methods import DEFAULT_METHOD, DEFAULT_TOLERANCE, EVENT_RDP, METHODS, PURE, Method
 from dpcalc.errors import InputError
 from dpcalc.runs.renyi_only import RenyiOnly
 from dpcalc.runs.run import Run, default_delta
@@ -21,7 +21,7 @@ class Meter:
     @property
     def delta_floor(self) -> float:
         """The delta down to which a mu is certified."""
-        return min(1e-10, self.delta)
+        return min(1e-10, self.delta or 1)
 
     def epsilon(self, run: Run) -> Interval:
         """What one client's run spends. It is kept, for clients that are alike and for a solved run."""
@@ -45,13 +45,19 @@ class Meter:
 def meter_for(run: Run, values: Mapping[str, Any]) -> Meter:
     """The meter that the options `method`, `delta` and `tolerance` state, with the defaults for `run`."""
     method = METHODS[values.get("method", DEFAULT_METHOD)]
-    if events := renyi_only_events(run):
+    if values.get("delta") == 0:
+        # This refuses a run without a pure guarantee, before any search starts.
+        PURE.epsilon(run.of_client(0), 0, DEFAULT_TOLERANCE)
+        if method.name != DEFAULT_METHOD:
+            raise InputError(f"`method` {method.name} needs a `delta` above 0. Leave `method` out.")
+        method = PURE
+    elif events := renyi_only_events(run):
         if values.get("method", "rdp") != "rdp":
             raise InputError(f"`method` {method.name} has no analysis of a {events[0]}. Leave it out.")
         method = EVENT_RDP
     return Meter(
         method=method,
-        delta=values.get("delta") or default_delta(run.least_records),
+        delta=values.get("delta", default_delta(run.least_records)),
         tolerance=values.get("tolerance", DEFAULT_TOLERANCE),
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 from dpcalc import rounding
 from dpcalc.accounting import bounds, gaussian
 from dpcalc.accounting.interval import Interval
-from dpcalc.accounting.methods import DEFAULT_METHOD, EVENT_RDP
+from dpcalc.accounting.methods import DEFAULT_METHOD, EVENT_RDP, PURE
 from dpcalc.budget.measures import MEASURES, Measure
 from dpcalc.budget.meter import Meter
 from dpcalc.budget.solver import ROUGH_TOLERANCE, Axis, Solution, sigmas
@@ -89,7 +89,7 @@ class Target:
     def gaussian_mu(self) -> float:
         """About the mu of the Gaussian mechanism that just meets the target, for a first guess."""
         if self.measure == "epsilon":
-            mu = gaussian.mu(self.value, self.meter.delta).upper
+            mu = gaussian.mu(self.value, self.meter.delta).upper if self.meter.delta else self.value
         elif self.measure == "advantage":
             mu = math.sqrt(-2 * math.pi * math.log1p(-(self.value**2)))
         else:
@@ -141,6 +141,10 @@ def read_target(values: Mapping[str, Any], meter: Meter) -> Target:
         raise InputError(
             f"`method` {meter.method.name} is a cross-check that can understate epsilon, so it cannot decide "
             "a budget. Leave `method` out to use a proven bound."
+        )
+    if measure != "epsilon" and meter.method is PURE:
+        raise InputError(
+            f"`delta` 0 goes with a limit on `epsilon`. For `{measure}`, give a `delta` above 0."
         )
     if measure != "epsilon" and meter.method is EVENT_RDP:
         raise InputError("This run has an event with a bound on epsilon only. Give `epsilon` as the target.")

@@ -52,25 +52,24 @@ def read_run(stages: object, values: Values, *, gate: bool = False) -> Run:
 
 
 def read_open_run(stages: object, values: Values, unknown: Sequence[str]) -> tuple[Run, int]:
-    """A run in which one stage has none of the keys `unknown`, and its index. There, the first key is 1."""
-    placeholder = {unknown[0]: 1}
+    """A run in which one stage has none of the keys `unknown`, and its index. There, the unknown is 1."""
     if stages is None:
-        return read_run(None, values | placeholder), 0
+        return read_run(None, values | {unknown[0]: 1}), 0
     items = _listed(stages, values)
     open_items = {
         index: item
         for index, item in enumerate(items)
         if isinstance(item, Mapping)
         and all(item.get(key) is None for key in unknown)
-        and unknown[0] in main_names(MECHANISMS[mechanism_of(item)].keys)
+        and _own_keys(item, unknown)
     }
     if len(open_items) != 1:
         labels = [stage_label(index, item.get("name")) for index, item in islice(open_items.items(), 2)]
         found = f"{' and '.join(labels)} both leave it out" if labels else "No stage leaves it out"
-        keys = " and ".join(f"`{key}`" for key in unknown if key != "noise_multiplier")
+        keys = " and ".join(f"`{key}`" for key in unknown if key not in ("noise_multiplier", "scale"))
         raise InputError(f"Leave {keys} out of exactly one stage, the one to solve for. {found}.")
     [(index, item)] = open_items.items()
-    items[index] = {**item, **placeholder}
+    items[index] = {**item, _own_keys(item, unknown)[0]: 1}
     # An event makes any number of stages.
     return _composed(read_items(items), values), len(read_items(items[:index]))
 
@@ -89,6 +88,10 @@ def read_items(items: Sequence[object], *, gate: bool = False) -> list[Stage]:
                 f"Stage {index + 1} must be a dictionary of its keys or a DpEvent, not {shown(item)}."
             )
     return stages
+
+
+def _own_keys(item: Mapping[str, object], keys: Sequence[str]) -> list[str]:
+    return [key for key in keys if key in main_names(MECHANISMS[mechanism_of(item)].keys)]
 
 
 def _listed(stages: object, values: Values) -> list[object]:

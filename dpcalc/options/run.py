@@ -77,15 +77,21 @@ class Sampling(TypedDict, total=False):
     ]
 
 
+_delta = partial(
+    guarantee,
+    help="Keep it well below 1/N, for N records.",
+    default="1e-5, or the largest power of ten below 1/N if that is smaller",
+)
+
+
 class Delta(TypedDict, total=False):
-    delta: Annotated[
-        Number,
-        guarantee(
-            Real(limits.DELTA),
-            "Keep it well below 1/N, for N records.",
-            default="1e-5, or the largest power of ten below 1/N if that is smaller",
-        ),
-    ]
+    delta: Annotated[Number, _delta(Real(limits.DELTA))]
+
+
+class _DeltaOrZero(TypedDict, total=False):
+    """For a question that a run with a pure guarantee can be asked."""
+
+    delta: Annotated[Number, _delta(Real(limits.STATED_DELTA))]
 
 
 class _Adjacency(TypedDict, total=False):
@@ -165,5 +171,5 @@ class Training(DatasetSize, Q, Batch, Noise, Length, Sampling):
     """All that describes one stage of DP-SGD."""
 
 
-class Accounting(Delta, Unit, Method, Tolerance):
+class Accounting(_DeltaOrZero, Unit, Method, Tolerance):
     """All that holds for a run's stages together."""

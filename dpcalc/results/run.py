@@ -65,6 +65,8 @@ class SolvedResult(Guarantee):
     """The run that just meets a target. Among stages, sigma, q and the length are the solved one's."""
 
     sigma: float
+    scale: float | None = None
+    """Where a Laplace stage was solved. `sigma`, as its noise multiplier, is then the same."""
     epochs: float
     target: Measure
     target_value: float

@@ -13,8 +13,8 @@ from dpcalc.errors import InputError
 from dpcalc.runs import limits
 from dpcalc.runs.dp_sgd import describe_dp_sgd
 from dpcalc.runs.parsing import Ratio, numbers, ratio, shown
-from dpcalc.runs.releases import EpsilonDelta, Gaussian, Laplace, Mixture, Zcdp
-from dpcalc.runs.renyi_only import BestOfRuns, LinearRenyi, RandomisedResponse
+from dpcalc.runs.releases import EpsilonDelta, Gaussian, Laplace, Mixture, Parallel, Zcdp
+from dpcalc.runs.renyi_only import BestOfRuns, LinearRenyi, RandomisedResponse, RenyiOnly
 from dpcalc.runs.run import shared_adjacencies
 from dpcalc.runs.samplers import ADJACENCIES, Adjacency
 from dpcalc.runs.stages import Stage
@@ -24,7 +24,7 @@ from dpcalc.runs.tuning import Tuning
 _NOT_REPLACE: tuple[Adjacency, ...] = ("add-remove", "zero-out")
 _NOTHING = EpsilonDelta(epsilon=0, delta=0, covers_unit=True, adjacencies=ADJACENCIES)
 _ROUND_UP = 1 + 1e-15
-_DEEPEST_SELECTION = 3
+_DEEPEST = 3
 
 
 def kind_of(value: object) -> str | None:
@@ -47,16 +47,18 @@ def _fields(kind: Any) -> set[str]:
 def describe_event(event: Any, depth: int = 0) -> list[Stage]:
     """The distinct steps in `event`, each as one stage. Their order makes no difference to the guarantee.
 
-    `depth` counts the RepeatAndSelect events around it.
+    `depth` counts the RepeatAndSelect and ParallelComposed events around it.
     """
     alike: Counter[Stage] = Counter()
     for leaf, count in _leaves(event):
         kind = str(kind_of(leaf))
         try:
-            if kind == "RepeatAndSelectDpEvent":
-                step = _repeat_and_select(leaf, depth)
-            else:
+            if kind not in _NESTING:
                 step = _READERS.get(kind, _unknown)(leaf)
+            elif depth == _DEEPEST:
+                raise InputError(f"the event nests more than {_DEEPEST} of these. Use fewer.")
+            else:
+                step = _NESTING[kind](leaf, depth + 1)
         except InputError as error:
             raise InputError(f"In a {kind}, {error}") from None
         alike[replace(step, name=kind)] += count
@@ -246,11 +248,9 @@ def _randomised_response(event: Any) -> Stage:
 
 
 def _repeat_and_select(event: Any, depth: int) -> Stage:
-    if depth == _DEEPEST_SELECTION:
-        raise InputError(f"`event` nests more than {_DEEPEST_SELECTION} of these. Use fewer.")
     mean = limits.REPEAT.number("mean", event.mean)
     shape = math.inf if str(event.shape) == "inf" else limits.EVENT_COUNT.number("shape", event.shape)
-    steps = describe_event(event.event, depth + 1)
+    steps = describe_event(event.event, depth)
     if not steps:
         raise InputError("`event` is empty. Give the run that is repeated.")
     if len(steps) > limits.MOST_STAGES or sum(step.total_steps for step in steps) > limits.MOST_TOTAL_STEPS:
@@ -264,6 +264,39 @@ def _repeat_and_select(event: Any, depth: int) -> Stage:
     return BestOfRuns(stages=tuple(steps), trials=Tuning(mean=mean, shape=shape), adjacencies=shared)
 
 
+def _parallel(event: Any, depth: int) -> Stage:
+    if not isinstance(event.events, list | tuple):
+        raise InputError(f"`events` must be a list of events, not {shown(event.events)}.")
+    branches: dict[tuple[Stage, ...], None] = {}
+    for branch in {id(branch): branch for branch in event.events}.values():
+        branches[tuple(describe_event(branch, depth))] = None
+        if len(branches) > limits.MOST_BRANCHES:
+            raise InputError(
+                f"`events` has more than {limits.MOST_BRANCHES} that differ. Give the costliest."
+            )
+    steps = [step for branch in branches for step in branch]
+    if not steps:
+        raise InputError("`events` is empty. Give what runs on each part of the data.")
+    if other := next((step.name for step in steps if isinstance(step, RenyiOnly)), None):
+        raise InputError(f"a {other} has no analysis. Give its guarantee as an EpsilonDeltaDpEvent.")
+    # A replacement can leave one branch and join another.
+    shared = shared_adjacencies([*(step.usual_adjacencies for step in steps), _NOT_REPLACE])
+    return Parallel(branches=tuple(branches), adjacencies=shared)
+
+
+def _allocation(event: Any) -> Stage:
+    """k of t steps cost at most k epochs of balls-in-bins, each of t // k batches."""
+    steps = limits.STEPS.count("num_steps", event.num_steps)
+    chosen = replace(limits.EVENT_COUNT, most=steps).count("num_selected", event.num_selected)
+    if (sigma := _joint_sigma(event.event)) is None:
+        return _unknown(event)
+    if chosen == 0:
+        return _NOTHING
+    epochs = {"q": ratio("q", f"1/{steps // chosen}"), "epochs": chosen, "sigma": sigma}
+    stage = describe_dp_sgd({"sampling": "balls-in-bins"} | epochs)
+    return replace(stage, adjacencies=ADJACENCIES, stand_in=1 < chosen < steps)
+
+
 def _unknown(event: Any) -> Stage:
     raise InputError(
         f"dpcalc has no analysis of {shown(event)}. "
@@ -271,6 +304,7 @@ def _unknown(event: Any) -> Stage:
     )
 
 
+_NESTING = {"RepeatAndSelectDpEvent": _repeat_and_select, "ParallelComposedDpEvent": _parallel}
 _READERS: dict[str, Callable[[Any], Stage]] = {
     "NoOpDpEvent": lambda _: _NOTHING,
     "NonPrivateDpEvent": lambda _: _unprotected(ADJACENCIES),
@@ -281,6 +315,7 @@ _READERS: dict[str, Callable[[Any], Stage]] = {
     "PoissonSampledDpEvent": _poisson,
     "SampledWithoutReplacementDpEvent": _without_replacement,
     "TruncatedSubsampledGaussianDpEvent": _truncated,
+    "RandomAllocationDpEvent": _allocation,
     "MixtureOfGaussiansDpEvent": _mixture,
     "ZCDpEvent": _zcdp,
     "SingleEpochTreeAggregationDpEvent": _tree,

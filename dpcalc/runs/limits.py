@@ -85,10 +85,16 @@ EPOCHS = Limit(least=0, most=1e9, above=True)
 RECORDS = Limit(least=1, most=1e15)
 CLIENTS = Limit(least=1, most=1e10)
 GROUP_SIZE = Limit(least=1, most=1000)
-DELTA = Limit(least=1e-30, most=1, below=True, advice="It is a small probability, such as 1e-5.")
+STATED_DELTA = Limit(
+    least=1e-30, most=1, below=True, or_zero=True, advice="It is a small probability, such as 1e-5."
+)
+DELTA = replace(
+    STATED_DELTA, or_zero=False, advice=f"{STATED_DELTA.advice} Gaussian noise has no guarantee at 0."
+)
 GATE_DELTA = Limit(
     least=1e-30,
     most=0.01,
+    or_zero=True,
     advice="A run may publish all its data with that probability. Use a small one, such as 1e-5.",
 )
 EPSILON = Limit(least=0, most=1e20)
@@ -107,7 +113,6 @@ SCALE = Limit(
     least=1e-3, most=1e9, or_zero=True, advice="It is the noise's scale divided by the L1 sensitivity."
 )
 STATED_EPSILON = Limit(least=1e-9, most=1000, or_zero=True)
-STATED_DELTA = replace(DELTA, or_zero=True)
 RHO = Limit(least=1e-12, most=1000, or_zero=True)
 
 # Correlated noise.
@@ -126,6 +131,7 @@ CHANCE = Limit(least=0, most=1)
 SENSITIVITY = Limit(least=1e-6, most=1000, or_zero=True)
 DECAY = Limit(least=1e-9, most=1000)
 DEVIATION = Limit(least=1e-9, most=1e15, or_zero=True)
+MOST_BRANCHES = 100
 MOST_COMPONENTS = 1001
 MOST_EVENTS = 1_000_000
 

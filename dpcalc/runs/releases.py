@@ -98,6 +98,16 @@ class Laplace(Release):
     def keys(self) -> dict[str, Any]:
         return self._keys(scale=self.scale)
 
+    def with_sigma(self, scale: float) -> "Laplace":
+        return replace(self, scale=scale)
+
+    def largest_loss(self) -> float:
+        """Its pure epsilon, rounded up. Sampling scales exp(epsilon) - 1 by q."""
+        epsilon = 1 / self.scale
+        if epsilon < 700:
+            return math.log1p(self.q * math.expm1(epsilon)) * (1 + 1e-13)
+        return (epsilon + math.log(self.q)) * (1 + 1e-13)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Mixture(Release):
@@ -155,6 +165,35 @@ class Zcdp(Release):
 
     def keys(self) -> dict[str, Any]:
         return self._keys(rho=self.rho)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parallel(Release):
+    """Distinct runs on separate parts of the data, so that a record is in only one of the `branches`."""
+
+    mechanism = "parallel"
+
+    branches: tuple[tuple[Stage, ...], ...]
+
+    @property
+    def total_steps(self) -> int:
+        return self.repeat * max(sum(stage.total_steps for stage in branch) for branch in self.branches)
+
+    @property
+    def least_records(self) -> int:
+        return max(stage.least_records for branch in self.branches for stage in branch)
+
+    def scaled(self, records: int) -> Release:
+        raise NoAnalysisError("Parallel runs have an analysis only for one added or removed record.")
+
+    def parts(self, records: int) -> tuple[Stage, ...]:
+        if len(self.branches) > 1:
+            return super().parts(records)
+        parts = (part for stage in self.branches[0] for part in stage.parts(records))
+        return tuple(replace(part, repeat=part.repeat * self.repeat) for part in parts)
+
+    def keys(self) -> dict[str, Any]:
+        return {}
 
 
 @dataclass(frozen=True, kw_only=True)

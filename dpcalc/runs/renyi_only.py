@@ -3,10 +3,12 @@
 Like any stage they are plain, valid numbers. They hold nothing of the event that they were read from.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from dpcalc.runs.releases import BestOfTrials, Release
+from dpcalc.runs.samplers import Adjacency
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,12 @@ class RandomisedResponse(RenyiOnly):
 
     noise: float
     buckets: int
+
+    def largest_loss(self, adjacency: Adjacency) -> float:
+        """Its pure epsilon, rounded up."""
+        # Against a uniform draw: of the record's own bucket, and of any other.
+        losses = math.log1p((self.buckets - 1) * (1 - self.noise)), -math.log(self.noise)
+        return (sum(losses) if adjacency == "replace" else max(losses)) * (1 + 2.0**-49)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -308,8 +308,11 @@ def test_a_stage_is_solved_beside_events():
         (Mixture(1, [0, 1e-300], [0.5, 0.5]), {}, "`sensitivities` must be 0, or from 1e-6"),
         (events.UnsupportedDpEvent(), {}, "dpcalc has no analysis of"),
         (events.SampledWithReplacementDpEvent(10, 2, Gaussian(1)), {}, "dpcalc has no analysis of"),
-        (newer("ParallelComposedDpEvent", events=[SGD]), {}, "dpcalc has no analysis of"),
-        (newer("RandomAllocationDpEvent", event=Gaussian(1), num_selected=1, num_steps=9), {}, "no analysis"),
+        (newer("ParallelComposedDpEvent", events=[SGD]), {"adjacency": "replace"}, "only under add-remove"),
+        (newer("ParallelComposedDpEvent", events=[SGD]), {"group_size": 2}, "stated for one record"),
+        (newer("ParallelComposedDpEvent", events=[]), {}, "`events` is empty"),
+        (newer("ParallelComposedDpEvent", events=[SGD, Tree(1, 8)]), {}, "has no analysis"),
+        (newer("RandomAllocationDpEvent", event=Laplace(1), num_selected=1, num_steps=9), {}, "no analysis"),
         (BestOf(newer("EpsilonDeltaDpEvent", epsilon=1, delta=1e-7), 3, 1), {}, "a part with a delta"),
         (BestOf(Times(Times(SGD, 10**6), 10), 3, 1), {}, "Give a shorter run"),
         (
@@ -331,3 +334,53 @@ def test_a_stage_is_solved_beside_events():
 def test_bad_events_are_refused(event, options, message):
     with pytest.raises(InputError, match=re.escape(message)):
         dpcalc.epsilon(event, **options)
+
+
+def allocation(sigma, chosen, steps):
+    return newer("RandomAllocationDpEvent", event=Gaussian(sigma), num_selected=chosen, num_steps=steps)
+
+
+def test_a_random_allocation_is_balls_in_bins():
+    assert dpcalc.epsilon(allocation(1, 1, 100)).epsilon == pytest.approx(0.6209, rel=1e-3)
+    assert dpcalc.epsilon(Times(allocation(1.1, 1, 235), 60)).epsilon == pytest.approx(2.335, rel=1e-3)
+    assert dpcalc.epsilon(allocation(6, 9, 9)).epsilon == pytest.approx(dpcalc.epsilon(Gaussian(2)).epsilon)
+    assert dpcalc.epsilon(allocation(1, 0, 9)).epsilon == 0
+
+
+@pytest.mark.parametrize(("chosen", "steps"), [(2, 4), (2, 5), (3, 7)])
+def test_several_allocated_steps_are_never_under_a_simulation(chosen, steps):
+    patterns = np.array([each for each in np.ndindex(*[2] * steps) if sum(each) == chosen])
+    noise = np.random.default_rng(0).normal(size=(100_000, steps))
+    ratio = np.exp((noise + patterns[0]) @ patterns.T - chosen / 2).mean(axis=1)
+    simulated = np.maximum(1 - math.e / ratio, 0).mean()
+    result = dpcalc.delta(allocation(1, chosen, steps), epsilon=1)
+    assert result.delta_lower is None
+    assert simulated < result.delta < 1.6 * simulated
+
+
+def parallel(*branches):
+    return newer("ParallelComposedDpEvent", events=list(branches))
+
+
+@pytest.mark.parametrize(
+    "branches",
+    [
+        [SGD, SGD],
+        [Gaussian(3), Times(Gaussian(4), 4), events.NoOpDpEvent()],
+        [SGD, Laplace(1.5), Gaussian(9)],
+        [SAMPLED_LAPLACE, parallel(SGD, Gaussian(2))],
+    ],
+)
+@pytest.mark.parametrize("delta", [0.05, 1e-5, 1e-12])
+def test_parallel_events_cost_what_the_worst_does(branches, delta):
+    worst = max((dpcalc.epsilon(branch, delta=delta) for branch in branches), key=lambda each: each.epsilon)
+    spent = dpcalc.epsilon(parallel(*branches), delta=delta).epsilon
+    assert (worst.epsilon_lower or worst.epsilon * 0.999) <= spent <= worst.epsilon * 1.01
+
+
+def test_parallel_events_compose():
+    for branches in ([SGD, SGD], [SGD, Gaussian(50)]):
+        thrice = dpcalc.epsilon(Times(parallel(*branches), 3)).epsilon
+        assert 0.999 < thrice / dpcalc.epsilon(Times(SGD, 3)).epsilon < 1.03
+    assert dpcalc.epsilon(Times(parallel(Laplace(2), Laplace(4)), 3), delta=0).epsilon == 1.5
+    assert dpcalc.epsilon(parallel(SGD, events.NonPrivateDpEvent())).epsilon == math.inf

@@ -68,6 +68,7 @@ def is_taken(call):
         ("epsilon", RUN, "sigam", 4, False),
         ("federated", CLIENTS, "clients", 1e10, True),
         ("federated", CLIENTS, "clients", 1e12, False),
+        ("federated", CLIENTS, "coefficients", "1,-0.5", True),
         ("federated", CLIENTS, "strategy", "FedProx", True),
         ("federated", RECORDS, "client_sizes", "north=99,south=1k", True),
     ],
@@ -86,7 +87,7 @@ def test_all_refuse_what_is_outside_any_option(command, stage, kind):
         each = options[name].kind.each if isinstance(options[name].kind, Several) else options[name].kind
         each = each.other if isinstance(each, OrAuto) else each
         if isinstance(each, Real):
-            outside = [-1, each.limit.most * 2]
+            outside = [min(-1, each.limit.least * 2), each.limit.most * 2]
         else:
             assert isinstance(each, Choice) or each is SWITCH
             outside = ["other way"]

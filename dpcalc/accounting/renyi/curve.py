@@ -117,10 +117,7 @@ def curve(run: Run, method: str) -> Curve:
             case Laplace(scale=0) | EpsilonDelta(epsilon=math.inf):
                 rho = math.inf
             case Laplace(q=q) if q < 1:
-                # Sampling leaves a pure guarantee, with exp(epsilon) - 1 scaled by q.
-                epsilon = 1 / stage.scale
-                amplified = math.log1p(q * math.expm1(epsilon)) if epsilon < 700 else epsilon
-                pure[amplified * ROUND_UP,] += stage.repeat
+                pure[stage.largest_loss() * ROUND_UP,] += stage.repeat
             case Laplace():
                 laplace[math.nextafter(1 / stage.scale, math.inf),] += stage.repeat
             case EpsilonDelta():

@@ -69,7 +69,8 @@ def at_listed_orders(run: Run) -> _WithEvents:
     for stage in run.parts:
         if isinstance(stage, _Listed):
             events += stage.repeat * log_moments(stage, run.adjacency, run.group_size)
-            losses.append(stage.repeat * _largest_loss(stage, run.adjacency))
+            loss = stage.largest_loss(run.adjacency) if isinstance(stage, RandomisedResponse) else math.inf
+            losses.append(stage.repeat * loss)
     return _WithEvents(**vars(others), events=events * ROUND_UP, events_loss=math.fsum(losses))
 
 
@@ -85,14 +86,6 @@ def log_moments(stage: _Listed, adjacency: Adjacency, group_size: int) -> Array:
     if one_run.failure:
         raise NoAnalysisError("RDP has no analysis of tuning a stage with a delta.", "Use `method` pld.")
     return selection.best_of_runs(LAMS, one_run.log_moments(), stage.trials.mean, stage.trials.shape)
-
-
-def _largest_loss(stage: _Listed, adjacency: Adjacency) -> float:
-    if not isinstance(stage, RandomisedResponse):
-        return math.inf
-    # Against a uniform draw: of the record's own bucket, and of any other.
-    losses = math.log1p((stage.buckets - 1) * (1 - stage.noise)), -math.log(stage.noise)
-    return (sum(losses) if adjacency == "replace" else max(losses)) * (1 + 2.0**-49)
 
 
 def _randomised_response(noise: float, buckets: int, adjacency: Adjacency) -> Array:
