@@ -31,10 +31,12 @@ class Planner:
         found = lengths.outlines(self.settings, sizes)
         if not self._searches_batch:
             return found
-        usual, largest = found[0].trial.batch_size, min(max(sizes), max(found[0].planned.sizes))
-        batches = [
-            usual * factor for factor in _BATCH_FACTORS if factor == 1 or 2 * usual * factor <= largest
-        ]
+        usual, largest = found[0].trial.batch_size, max(found[0].planned.sizes)
+        if self.settings.federation:
+            largest = min(largest, max(sizes))
+        else:  # The job may be far larger than its proxy.
+            usual = max(usual, 1 << round(math.log2(largest) / 2))
+        batches = [usual * factor for factor in _BATCH_FACTORS if 2 * usual * factor <= largest] or [usual]
         return lengths.outlines(replace(self.settings, batch_size=tuple(batches)), sizes)
 
     @property
@@ -51,7 +53,8 @@ class Planner:
         """With `steps`, a larger batch is simply more work. At client level, it changes no epsilon."""
         settings = self.settings
         whole = settings.federation is not None and settings.federation.level == "client"
-        return self._aims_at_budget and not (settings.batch_size or settings.steps or whole)
+        private = settings.mechanism == ("dp-sgd",)
+        return self._aims_at_budget and private and not (settings.batch_size or settings.steps or whole)
 
     def sweep(self, outlines: Sequence[Candidate], copies: int = 1) -> Sweep:
         """Each combination of the settings' lists with the `outlines`. `copies` such sweeps will run."""

@@ -159,3 +159,9 @@ def test_the_report_leads_with_the_recipe_and_keeps_the_rest_for_verbose(capsys)
     assert [("attack AUC" in text, "Rule max-snr" in text) for text in (short, long)] == [(0, 0), (1, 1)]
     assert "Rule budget" not in long
     assert "Trials: 1/2, 59 of 118 steps, 0:00:" in printed.err
+
+
+def test_the_batches_that_a_budget_tries_suit_the_job_and_not_its_proxy():
+    job = {"target_size": 1_000_000, "target_epochs": 0.05, "epsilon": 1}
+    result = dpcalc.calibrate(model="logistic", limit=200, epochs=1, jobs=1, **job)
+    assert [row.batch_size for row in result.rows] == [1024, 1024, 4096, 16384]
