@@ -30,7 +30,7 @@ def calibration_report(result: Calibration, *, verbose: bool = False) -> Report:
 def as_one_table(report: Report, result: Calibration) -> Report:
     """For CSV, which repeats on every line whatever is not in the rows."""
     picked = {key: getattr(result.recommended, key) for key in ("sigma", "mechanism", "rule")}
-    shared = {key: getattr(result, key) for key in ("rows", "delta", "sampling", "adjacency")}
+    shared = {key: getattr(result, key) for key in ("rows", "delta", "sampling", "adjacency", "metric")}
     return replace(report, result={**shared, "recommended": picked})
 
 
@@ -119,6 +119,8 @@ def _key(result: Calibration, table: Table) -> str:
     scorer = METRICS[result.metric]
     errors = "the split's size and the seeds" if result.seeds > 1 else "the split's size"
     said = [f"The score is {scorer.title}, ± its standard error from {errors}."]
+    if result.seeds > 1:
+        said.append("Any other ± is the standard deviation over the seeds.")
     if any(column.title == "SNR dB" for column in table.columns):
         said.append("SNR is the signal-to-noise ratio of the predictions.")
     ratio = "the test score over the baseline's" if scorer.higher_is_better else "the inverse of PoA"

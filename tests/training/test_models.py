@@ -124,7 +124,7 @@ def test_the_fingerprint_sees_a_change_to_the_backward_pass_alone():
 
 def test_a_model_that_ends_in_squeeze_trains_on_batches_of_one():
     def losses(end):
-        options = {"limit": 200, "batch_size": 1, "steps": 12, "sigmas": [1], "jobs": 1}
+        options = {"limit": 200, "batch_size": 1, "steps": 12, "sigmas": [1], "lr": 0.4, "jobs": 1}
         return [row.test_loss for row in dpcalc.calibrate(model=lambda: Ending(end), **options).rows]
 
     assert losses(torch.squeeze) == pytest.approx(losses(lambda logits: logits))

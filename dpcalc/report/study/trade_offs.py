@@ -1,6 +1,7 @@
 """What the noise costs: metrics against sigma, and the score against epsilon."""
 
 from dataclasses import replace
+from itertools import zip_longest
 
 from dpcalc import rounding
 from dpcalc.calibration.results import Calibration, Row
@@ -86,8 +87,12 @@ def _chart(result: Calibration, across: str, metric: str, title: str, scale: flo
 
 def _with_budget(charts: list[Chart], budget: float | None) -> list[Chart]:
     """The charts on one scale, with the budget as an upright line."""
-    values = [y for chart in charts for line in chart.lines for y in line.y if y is not None]
-    margin = (max(values) - min(values)) / 8 or abs(values[0]) / 20 or 1
+    traces = [line for chart in charts for line in chart.lines if isinstance(line, Trace)]
+    points = [
+        (y, bar or 0) for line in traces for y, bar in zip_longest(line.y, line.spread) if y is not None
+    ]
+    values = [y + side * bar for y, bar in points for side in (-1, 1)]
+    margin = (max(values) - min(values)) / 20 or abs(values[0]) / 20 or 1
     ends = (min(values) - margin, max(values) + margin)
     lines = []
     if budget is not None:

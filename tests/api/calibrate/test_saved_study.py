@@ -95,6 +95,7 @@ def test_a_full_disk_loses_no_result_and_leaves_nothing_partial_or_stale(
 def test_the_command_shows_the_table_of_a_plan_that_it_cannot_write(tmp_path, monkeypatch, capsys):
     fill_disk_after(0, monkeypatch)
     words = ["calibrate", "--limit", "200", "--epochs", "1", "--epsilon", "3", "--sigmas", "2", "--json"]
+    words += ["--lr", "0.4"]
     assert main([*words, "--write-plan", str(tmp_path / "privacy.toml")]) == 2
     printed = capsys.readouterr()
     assert json.loads(printed.out)["recommended"]["epsilon"] <= 3
