@@ -115,7 +115,7 @@ def _plan(rng: random.Random, scale: int, folder: Path) -> Options:
 def _examples(rng: random.Random, scale: int, folder: Path) -> Options:
     x = np.random.default_rng(rng.getrandbits(32)).normal(size=(2000 * scale, 64)).astype(np.float32)
     np.savez(folder / "examples.npz", x=x, y=x[:, :10].argmax(axis=1))
-    return {"data": str(folder / "examples.npz"), "sigmas": "1,2,4", "epochs": 2, "jobs": 1}
+    return {"data": str(folder / "examples.npz"), "sigmas": "1,2,4", "lr": 0.4, "epochs": 2, "jobs": 1}
 
 
 _JOBS: dict[str, Draw] = {

@@ -61,7 +61,7 @@ def serve(descriptor: int) -> None:
             trials: list[Trial] = parent.recv()
             _as_tasks([trial for trial in trials if not trial.rounds], stored, resources, parent.send)
             if federated := [trial for trial in trials if trial.rounds]:
-                _simulate(task, federated, stored, resources, parent.send)
+                _simulate(task, federated, stored, resources, parent)
 
 
 def _as_tasks(trials: Sequence[Trial], stored: Any, resources: dict[str, Any], send: Send) -> None:
@@ -83,20 +83,24 @@ def _as_tasks(trials: Sequence[Trial], stored: Any, resources: dict[str, Any], s
 
 
 def _simulate(
-    task: Task, trials: Sequence[Trial], stored: Any, resources: dict[str, Any], send: Send
+    task: Task, trials: Sequence[Trial], stored: Any, resources: dict[str, Any], parent: Connection
 ) -> None:
-    """All the trials, in one run of Flower's simulation runtime."""
+    """These trials and all later ones, in one run of Flower's simulation runtime, whose end ends Ray."""
     from flwr.simulation import run_simulation
 
     server = ServerApp()
 
     @server.main()
     def _main(grid: Grid, _: Context) -> None:
-        with _reported(send):
+        with _reported(parent.send):
             while len(list(grid.get_node_ids())) < len(task.shares):
                 time.sleep(0.05)
-            for trial in trials:
-                send(run_rounds(task, trial, grid))
+            waiting = trials
+            while True:
+                for trial in waiting:
+                    # The clients hold every CPU, so a centralized baseline trains here.
+                    parent.send(run_rounds(task, trial, grid) if trial.rounds else run_trial(task, trial))
+                waiting = parent.recv()
 
     app = client_app(partial(_stored_clients, stored))
     run_simulation(server, app, len(task.shares), backend_config={"client_resources": resources})

@@ -38,7 +38,7 @@ class RayEngine:
         self._driver: Connection | None = None
 
     def run(self, trials: Sequence[Trial]) -> Generator[TrialRecord, None, None]:
-        """A `Runner`. Federated trials must all come in the last call, since their simulation ends Ray."""
+        """A `Runner`."""
         if not trials:
             return
         try:

@@ -130,6 +130,13 @@ def test_both_engines_give_one_table_and_stay_on_loopback(observed, local):
     assert "127.0.0.1" in on_ray["addresses"]
 
 
+def test_one_simulation_serves_every_round_of_a_search(observed, local):
+    words = ["calibrate", "--json", "--sigmas", "1", "--limit", "200", "--federated", "--rounds", "1"]
+    (on_ray,) = observed([*words, "--engine", "ray", "--jobs", "1"])
+    assert on_ray["code"] == 0, on_ray["stderr"]
+    assert json.loads(on_ray["stdout"]) == local(*words)
+
+
 def test_a_cluster_of_two_nodes_shares_the_work_and_retries_a_killed_task(
     observed, local, tmp_path, monkeypatch
 ):
