@@ -13,7 +13,7 @@ import numpy as np
 
 from dpcalc.accounting.pairs import normal
 from dpcalc.accounting.pairs.sums import LEAST_MASS, Grid, Law, Summer
-from dpcalc.accounting.pld.losses import UNIT, Array, Losses
+from dpcalc.accounting.pld.losses import UNIT, Array, CostlyPair, Losses
 
 _DEPTH = 14.5
 """How many deviations of a batch's noise are resolved. What lies beyond is still counted."""
@@ -23,7 +23,7 @@ _MOST_PRODUCTS = 2e9
 
 
 @dataclass(frozen=True, kw_only=True)
-class BinsPair:
+class BinsPair(CostlyPair):
     batches: int
     shift: float
     """At most 20, so that the lognormals and their masses fit a float."""
@@ -36,28 +36,31 @@ class BinsPair:
         return self._losses(_rough(self.batches, self.shift), 1)
 
     def enclose(self, edges: Array) -> tuple[Losses, Losses]:
+        return self._bound(edges, 1), self._bound(edges, -1)
+
+    def above(self, edges: Array) -> Losses:
+        return self._bound(edges, 1)
+
+    def _bound(self, edges: Array, side: int) -> Losses:
         grid = self._grid(-edges[::-1] if self.backward else edges)
-        upper, lower = (
-            self._losses(
-                _total(self.batches, self.shift, Summer(grid=grid, side=side, rising=not self.backward)), side
-            )
-            for side in (1, -1)
-        )
-        return upper, lower
+        summer = Summer(grid=grid, side=side, rising=not self.backward)
+        return self._losses(_total(self.batches, self.shift, summer), side)
 
     def _grid(self, edges: Array) -> Grid:
-        """A grid on which all the sums of an epoch err by less than these `edges` of ln(R) would."""
+        """A grid on which an epoch's sums err about as these `edges` of ln(R) would. It only steers."""
         rough, batches = _rough(self.batches, self.shift), self.batches
         least, most = np.log(rough.values[rough.values > 0][[0, -1]] / batches)
         if self.backward:  # Large sums matter only by their chance.
             most = math.log(rough.quantile(1 - 1e-9) / batches)
         low, high = (min(max(float(edge), least), most) for edge in edges[[0, -1]])
+        # Each doubling adds an error, and the errors add as variances.
         levels = math.log2(batches) + 1
-        step = min(0.6 * float(np.diff(edges).min()) / math.sqrt(levels), 0.5)
+        step = min(1.4 * float(np.diff(edges).min()) / math.sqrt(levels), 0.5)
         extent = 0.6 * min(max(high - low, step) / 2, 1)
         bands = 2 + (high - low) + math.log(batches) / 2
         step = max(step, extent / math.sqrt(_MOST_PRODUCTS / levels / (bands + 25)))
         cells = extent / step
+        # Where bands are short, their number sets the time, so there are fewer.
         ratio = 4 if cells > 150 else 16 if cells > 20 else 64
         under = float(rough.masses[: rough.values.searchsorted(batches * math.exp(low))].sum())
         return Grid(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dpcalc.accounting.pld import banded, spectral
-from dpcalc.accounting.pld.losses import UNIT, Array, Enclosure, Losses, Pair, Steps
+from dpcalc.accounting.pld.losses import UNIT, Array, Enclosure, Losses, Pair, Steps, from_above
 from dpcalc.accounting.pld.plan import Plan
 from dpcalc.accounting.pld.sides import ABOVE, BELOW, Side
 
@@ -51,11 +51,11 @@ def _discretise(pair: Pair, width: float, span: tuple[float, float, float], plan
     first, middle, last = math.floor(low) - 1, round(centre), math.ceil(high) + 1
     below, above = _outward(middle - first, plan.reach), _outward(last - middle, plan.reach)
     edges = (np.concatenate((-below[:0:-1], above)) + middle) * width
-    upper, lower = pair.enclose(edges)
+    upper, lower = pair.enclose(edges) if plan.attack else (from_above(pair, edges), None)
     limits = first * width, (last + 0.5) * width
     return Enclosure(
         upper=ABOVE.clip(upper, *limits, expose=True),
-        lower=BELOW.clip(lower, *limits, expose=limits[1] >= plan.cap) if plan.attack else None,
+        lower=BELOW.clip(lower, *limits, expose=limits[1] >= plan.cap) if lower else None,
     )
 
 

@@ -1,6 +1,7 @@
 """Discrete loss distributions, and the one-step pairs that they stand for."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
@@ -82,6 +83,18 @@ class Pair(Protocol):
 
     def reversed(self) -> "Pair":
         """The pair (Q, P); the same object if that has the same losses."""
+
+
+class CostlyPair(ABC):
+    """A pair that takes longer to enclose than to compose, so that most of the error is left to it."""
+
+    @abstractmethod
+    def above(self, edges: Array) -> Losses:
+        """The first half of `enclose`."""
+
+
+def from_above(pair: Pair, edges: Array) -> Losses:
+    return pair.above(edges) if isinstance(pair, CostlyPair) else pair.enclose(edges)[0]
 
 
 Steps = Sequence[tuple[Pair, int]]

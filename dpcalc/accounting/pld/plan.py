@@ -107,6 +107,7 @@ def _plan(sketch: Sketch, aim: Aim) -> Plan:
     schedule = cost.cheapest(work)
     # A step with a long tail has its bulk in a few cells, where a grid errs by more than its average.
     level_error = aim.error / schedule.levels / (1.4 if work.span > 150 * deviation else 1)
+    level_error *= 0.3 if sketch.is_costly else 1
     # The upper bound is the answer, so where that is cheap it takes little of the error and the attack more.
     sharpened = aim.attack and schedule.seconds < _CHEAP_SECONDS and schedule.fft_steps >= sketch.size
     return Plan(

@@ -12,7 +12,7 @@ import numpy as np
 from dpcalc.accounting.interval import Interval
 from dpcalc.accounting.pld import saddle
 from dpcalc.accounting.pld.compose import compose
-from dpcalc.accounting.pld.losses import Enclosure, Losses, Steps
+from dpcalc.accounting.pld.losses import Enclosure, Losses, Steps, from_above
 from dpcalc.accounting.pld.plan import Aim, Plan, plan
 from dpcalc.accounting.pld.query import stray_delta
 from dpcalc.accounting.pld.questions import Delta, Epsilon, Question
@@ -112,7 +112,7 @@ class _Search:
         # The grid's error then matches that of the normal approximation.
         unit_edges = np.sinh(np.arange(-7, 3.6, 0.5 / first.size**0.25))
         bounded = (
-            (pair.enclose(unit_edges * (deviation or first.spread))[0], count)
+            (from_above(pair, unit_edges * (deviation or first.spread)), count)
             for (pair, count), deviation in zip(steps, first.deviations, strict=True)
         )
         return saddle.delta_above(bounded, epsilon, tilt) <= delta

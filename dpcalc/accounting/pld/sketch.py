@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dpcalc.accounting.pld.losses import Losses, Steps
+from dpcalc.accounting.pld.losses import CostlyPair, Losses, Steps
 from dpcalc.accounting.pld.query import estimate_epsilon
 from dpcalc.accounting.pld.tilting import Moments, Table
 
@@ -18,6 +18,7 @@ class Sketch:
     def __init__(self, steps: Steps) -> None:
         self.steps = [pair.sketch() for pair, _ in steps]
         self.table = table = Table.of(self.steps, [count for _, count in steps])
+        self.is_costly = any(isinstance(pair, CostlyPair) for pair, _ in steps)
         self.size = float(table.counts.sum())
         self.exposed = float(table.counts @ [step.exposed for step in self.steps])
         expected = np.exp(table.log_mass) * table.counts[table.owner]

@@ -81,7 +81,7 @@ def test_two_batches_enclose_the_quadrature_on_any_grid(shift, epsilon, backward
     truth = delta_of_two_batches(shift, epsilon, backward)
     pair = BinsPair(batches=2, shift=shift, backward=backward)
     # The shortest range cuts the losses off under epsilon, and the longest is fine enough to be tight.
-    for low, high, count in (-0.1, 0.05, 3), (-3, 3, 8), (-3, 3, 40), (-6, 12 + shift, 3000):
+    for low, high, count in (-0.1, 0.05, 3), (-3, 3, 8), (-3, 3, 40), (-6, 12 + shift, 7000):
         upper, lower = pair.enclose(np.linspace(low, high, count) * shift)
         above, below = query.delta_above(upper, epsilon), query.delta_below(lower, epsilon)
         assert below <= truth <= above

@@ -1,0 +1,105 @@
+"""The runs are the everyday ones of the `accounting` suite, with the epochs and their 1/q batches rounded.
+dpcalc computes both of its bounds, and the peers run at their defaults. A peer that is stopped
+counts at the time that it had used, which understates the ratio. dp-accounting answers for Poisson sampling,
+which is an easier question. The target of each solve is 1.1 times the epsilon of such a run.
+
+pld-accounting is installed with its `performance` extra, and compiles its code before it is timed. For opake,
+see the `accounting` suite.
+"""
+
+import importlib.util
+import random
+import statistics
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import dpcalc
+from benchmarks.questions import questions_to_race
+from benchmarks.timing import Peer, Row, log_uniform, race, seconds_of
+
+_JOB = "`dpcalc.epsilon`, both bounds"
+_Run = dict[str, Any]
+
+
+def run(rng: random.Random) -> Iterator[Row]:
+    google = Peer(
+        package="dp-accounting", module="dp_accounting", setting="PLD, Poisson", answer=_google, target=1
+    )
+    yield from race(_JOB, _runs(rng, 100), _epsilon, [google])
+
+    if importlib.util.find_spec("PLD_accounting"):
+        _pld_accounting({"sigma": 8, "q": 0.5, "epochs": 2, "delta": 1e-3})
+    peers = [
+        Peer(package="pld-accounting", module="PLD_accounting", answer=_pld_accounting, target=100, limit=20),
+        Peer(
+            package="opake-accounting",
+            module="opake.api.accounting.dpsgd",
+            answer=_opake,
+            target=100,
+            limit=20,
+        ),
+    ]
+    yield from race(_JOB, _runs(rng, 8), _epsilon, peers)
+
+    solves = [each | {"epsilon": _epsilon(each) * 1.1} for each in _runs(rng, 30)]
+    for each in solves:
+        del each["sigma"]
+    seconds = [seconds_of(partial(dpcalc.sigma, **each)) for each in solves]
+    yield _timed("`dpcalc.sigma`", seconds, limit=1)
+
+    long = [each | {"q": 1 / round(log_uniform(rng, 5e5, 1e6))} for each in _runs(rng, 20)]
+    seconds = [seconds_of(partial(_epsilon, each)) for each in long]
+    yield _timed("`dpcalc.epsilon`, up to a million batches an epoch", seconds, limit=5)
+
+
+def _timed(job: str, seconds: list[float], limit: float) -> Row:
+    return Row(
+        job=job,
+        ours=statistics.geometric_mean(seconds),
+        target=f"each under {limit} s",
+        met=max(seconds) < limit,
+        note=f"{len(seconds)} inputs; the slowest {max(seconds):.2f} s",
+    )
+
+
+def _runs(rng: random.Random, count: int) -> list[_Run]:
+    return [
+        {
+            "sampling": "balls-in-bins",
+            "q": 1 / round(1 / each["q"]),
+            "epochs": round(each["steps"] * each["q"]),
+            "sigma": each["sigma"],
+            "delta": each["delta"],
+        }
+        for each in questions_to_race(rng, count)
+    ]
+
+
+def _epsilon(run: _Run) -> float:
+    return dpcalc.epsilon(**run).epsilon
+
+
+def _google(run: _Run) -> float:
+    from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, pld
+
+    step = PoissonSampledDpEvent(run["q"], GaussianDpEvent(run["sigma"]))
+    steps = run["epochs"] * round(1 / run["q"])
+    return float(pld.PLDAccountant().compose(step, steps).get_epsilon(run["delta"]))
+
+
+def _pld_accounting(run: _Run) -> float:
+    from PLD_accounting import gaussian_allocation_epsilon_range
+
+    bounds = gaussian_allocation_epsilon_range(
+        delta=run["delta"], sigma=run["sigma"], num_steps=round(1 / run["q"]), num_epochs=run["epochs"]
+    )
+    return float(max(bounds))
+
+
+def _opake(run: _Run) -> float:
+    from opake.api.accounting.dpsgd import gaussian, k_out_of_t
+
+    steps = run["epochs"] * round(1 / run["q"])
+    process = k_out_of_t(gaussian(run["sigma"]), k=run["epochs"], t=steps, allocation="block")
+    return float(process.epsilon_at(run["delta"]))
