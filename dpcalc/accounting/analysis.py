@@ -50,6 +50,7 @@ class _Charge:
 _NO_NOISE = _Charge(gaussian=(1, 0.0), attained=False)
 
 
+@lru_cache(maxsize=4)  # One answer asks for epsilon, mu and the advantage of the same run.
 def analyse(run: Run) -> Analysis:
     """Merge the Gaussian stages, the zCDP stages, and the steps that are alike."""
     alike: Counter[Stage] = Counter()

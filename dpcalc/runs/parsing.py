@@ -8,6 +8,7 @@ import re
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from dpcalc.errors import InputError
@@ -174,6 +175,7 @@ def _exact(value: float | Fraction) -> Fraction:
     return _meant(value) if isinstance(value, float) else Fraction(value)
 
 
+@lru_cache(maxsize=256)  # Thousands of stages can share one rate.
 def _meant(value: float) -> Fraction:
     """The short decimal, or else the simple ratio, that rounds to `value`."""
     if value.is_integer():

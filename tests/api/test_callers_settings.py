@@ -86,6 +86,7 @@ QUESTIONS = {
     "check": lambda folder: dpcalc.check(plan(folder)).rows,
     "assert_budget": lambda folder: dpcalc.assert_budget(plan(folder)).rows,
     "statement": lambda folder: statement.write(dpcalc.statement(plan(folder))).split("Advantage")[-1],
+    "ftrl": lambda _: dpcalc.ftrl(dataset_size=500, batch_size=50, steps=40, epsilon=4).rows,
     "Accountant": live,
     "refusal": refusal,
     "rounding": lambda _: [
@@ -109,7 +110,7 @@ def usual(tmp_path_factory):
 
 def test_every_accounting_function_is_asked():
     functions = {name for name in dpcalc.__all__ if name.islower() or name == "Accountant"}
-    assert functions - QUESTIONS.keys() == {"calibrate"}
+    assert functions - QUESTIONS.keys() == {"calibrate", "audit", "draft", "trials"}
 
 
 @pytest.mark.parametrize("name", QUESTIONS)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -69,6 +70,9 @@ class Curve:
         return min(figure(lam, self.log_moment(lam)) for lam in candidates)
 
     def _sampled(self, lam: float) -> float:
+        if self.records == 1 and self.sampled.shape[1] == 1:
+            [q], [mu], [count] = self.sampled.tolist()
+            return float(count * _one_step(q, mu, lam))
         # Hoelder's inequality along a chain of n neighbours bounds the divergence of order a by the
         # sum, over b = na, na - 1, ..., na - n + 1, of na/b times one record's divergence of order b.
         chain = self.records * lam + np.arange(self.records, dtype=float)
@@ -133,6 +137,11 @@ def curve(run: Run, method: str) -> Curve:
         pure=_table(pure, rows=2),
         failure=_any_of(failures),
     )
+
+
+@lru_cache(maxsize=4096)  # The searches at other lengths try many of the same orders.
+def _one_step(q: float, mu: float, lam: float) -> float:
+    return float(one_step.sampled_gaussian(*np.array([[q], [mu], [lam]], dtype=float))[0])
 
 
 def _table(counts: Counter[tuple[float, ...]], rows: int) -> Array:
