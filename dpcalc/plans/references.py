@@ -184,6 +184,11 @@ class Resolver:
         with within(f"`{name}`"):
             written = self.find(value)
         source = self.usable(name, written, several=several)
+        if name == "sampling" and isinstance(source.value, bool) and "map" not in value:
+            raise InputError(
+                f"`sampling` comes from {source}, which is a switch. Say what it means, as in "
+                'map = { true = "poisson", false = "shuffle" }.'
+            )
         return _mapped(name, source, value["map"]) if "map" in value else source.value, [source]
 
     def _product(self, name: str, value: dict[str, object]) -> tuple[object, list[Reference]]:

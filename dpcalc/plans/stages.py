@@ -58,6 +58,11 @@ def _training(values: Values, resolved: Resolved, resolver: Resolver) -> StageTa
     elif "devices" in values:
         raise InputError("`devices` is for `huggingface`. Without that, multiply them into `batch_size`.")
     target = {name: values[name] for name in values if name.startswith("target_")}
+    if not target and "sigma" not in values:
+        raise InputError(
+            "Give `sigma`: the noise's standard deviation divided by the clip norm. If the job's library "
+            "chooses it, give `target_epsilon` and `target_delta`."
+        )
     stage = describe(describe_dp_sgd, values | {"sigma": 1} if target else values)
     if "sampling" not in values:
         raise InputError(NO_SAMPLING)

@@ -110,6 +110,12 @@ def test_both_spellings_of_a_flag_are_one():
         ('python a.py --noise 1.5 "$@"', "$@"),
         ("python a.py --noise 1.5 $EXTRA", "$EXTRA"),
         ("for seed in 1 2; do\npython a.py --noise 1.5 --seed $seed\ndone", "loop"),
+        ("fit() { python a.py --noise 1.5; }\nfit; fit", "loop"),
+        ("function fit {\npython a.py --noise 1.5\n}\nfit; fit", "loop"),
+        ("seq 3 | xargs -n1 python a.py --noise 1.5 --seed", "loop"),
+        ("#SBATCH --array=0-9\npython a.py --noise 1.5", "loop"),
+        ("python a.py --noise 1.5 -m seed=1,2", "loop"),
+        ("python a.py --noise 1.5 --noi 0.1", "--noi"),
     ],
 )
 def test_the_rest_of_a_script_is_watched(script, key):
@@ -156,6 +162,8 @@ def test_a_python_literal(code, key):
         "C[name] = 2",
         "del C['noise']",
         "C.update(other)",
+        "exec(open('more.py').read())",
+        "globals()['C'] = {}",
         "setattr(C, 'noise', 0)",
         "C = D = {}",
         "C, D = load()",

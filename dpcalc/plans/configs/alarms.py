@@ -117,6 +117,7 @@ def _in_stack(
     if len(layers) > 1:
         yield from _overrides(own, settings, uses)
     yield from _sweeps(settings, uses)
+    yield from _abbreviations(settings, uses)
     # A release that reads from a section must not hide that section from the trainings.
     trainings = {index for index, stage in enumerate(stages) if stage.is_training}
     for among in (trainings, set(range(len(stages))) - trainings):
@@ -158,6 +159,16 @@ def _sweeps(settings: dict[Keys, Setting], uses: list[_Use]) -> Iterator[_Findin
             )
         elif in_sweep and read_names.intersection(setting.names[1:]):
             yield _Finding(seen=setting.written, reason="which may replace a value that the plan reads")
+
+
+def _abbreviations(settings: dict[Keys, Setting], uses: list[_Use]) -> Iterator[_Finding]:
+    """argparse takes the start of a flag for the flag."""
+    read = {use.reference.keys for use in uses}
+    for *section, flag in read:
+        for end in range(len("--x"), len(str(flag)) if str(flag).startswith("--") else 0):
+            start = (*section, str(flag)[:end])
+            if start in settings and start not in read and settings[start].written.path.suffix != ".py":
+                yield _Finding(seen=settings[start].written, reason=f"which the job may take for {flag}")
 
 
 def _concerns(

@@ -35,13 +35,12 @@ def parse(content: bytes) -> Table:
     """
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(content)
+            return _Module(ast.parse(content)).table
     except (SyntaxError, ValueError) as error:
         line = f" (line {number})" if (number := getattr(error, "lineno", None)) else ""
         raise InputError(f"This is not valid Python{line}. Correct it, and save it in UTF-8.") from None
     except MemoryError:  # What the parser raises when its stack is full.
         raise InputError(TOO_DEEP) from None
-    return _Module(tree).table
 
 
 class _Module:
@@ -103,6 +102,8 @@ class _Module:
             return
         if isinstance(call.func, ast.Attribute) and name.startswith(_CHANGING):
             self._spoil(call.func.value, scope)
+        elif isinstance(call.func, ast.Name) and name in ("exec", "globals"):
+            self.table.update(dict.fromkeys(self.table, _CHANGED))
         elif name == "setattr" and call.args:
             self._spoil(call.args[0], scope)
         for argument in (call.func, *call.args):
@@ -153,6 +154,8 @@ class _Module:
             return
         keys = _keys(target)
         if None in keys:
+            for part in ast.iter_child_nodes(target):
+                self._visit(part, scope)
             self._spoil(target, scope)
             return
         table = self._table_of(keys[0], scope)

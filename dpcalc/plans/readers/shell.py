@@ -27,6 +27,7 @@ _FLAG = re.compile(r"(--?[A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 _OVERRIDE = re.compile(r"\+{0,2}([A-Za-z_][\w./@-]*)=(.*)", re.DOTALL)
 _MANY_WORDS = re.compile(r"\$\{?[@*]|\[[@*]\]")
 _HERE = re.compile(r"""[^#(<]*+<<-? *['"]?([A-Za-z_]\w*)""")
+_REPEATS = "so the job may run many times"
 _LOOPS = ("for", "while", "until", "select")
 _DECLARING = ("export", "local", "readonly", "declare", "typeset")
 
@@ -37,7 +38,7 @@ class _Command:
     """As they are written, with their quotes."""
     is_conditional: bool
     loop: str | None
-    """The first line of the loop around it."""
+    """What can run it again: the first line of a loop around it, or "function"."""
 
 
 def parse(content: bytes) -> dict[str, object]:
@@ -78,7 +79,9 @@ def _commands(text: str) -> Iterator[_Command]:
             is_redirected = True
         elif word := token["word"]:
             if word in ("if", "case", "{") and (not words or word == "{"):
-                blocks.append("")
+                is_function = word == "{" and (before == ")" or words[:1] == ["function"])
+                blocks.append("function" if is_function else "")
+                words = [] if is_function else words
             elif word in ("fi", "esac", "}", "done") and not words:
                 del blocks[-1:]
             elif not is_redirected and (words or word not in ("then", "else", "elif", "do")):
@@ -113,6 +116,8 @@ class _Script:
         }
         for command in commands:
             self._read(command)
+        if array := re.search(r"(?m)^#SBATCH +(?:--array|-a)\b.*", text):
+            self.table["loop"] = Hazard(reason=_REPEATS, text=array[0])
 
     def _read(self, command: _Command) -> None:
         assignments, rest = _split(command.words)
@@ -136,8 +141,8 @@ class _Script:
     def _arguments(self, words: list[str], command: _Command) -> None:
         if not any(word.startswith("--") or _OVERRIDE.fullmatch(word) for word in words):
             words = words if any("python" in word for word in words) else []
-        if words and command.loop:
-            self.table["loop"] = Hazard(reason="so the job may run many times", text=command.loop)
+        if words and (repeater := command.loop or _repeater(words)):
+            self.table["loop"] = Hazard(reason=_REPEATS, text=repeater)
         is_cut_off = self.is_file and bool(words) and words[0].startswith("-")
         is_value, has_flags = False, False
         for place, word in enumerate(words):
@@ -212,6 +217,18 @@ def _unsure_variables(commands: list[_Command]) -> set[str]:
             unsure |= assigned
             assigned = set()
     return unsure
+
+
+def _repeater(words: Sequence[str]) -> str | None:
+    """The word of a command that starts its job many times."""
+    for word in words:
+        if word in ("xargs", "parallel") or word.startswith("--array="):
+            return word
+    # Python has a -m too. Hydra's goes with a choice of values.
+    is_swept = any(
+        re.fullmatch(r"[^-=][^=]*=(?:[^\[{,]+,|range\(|choice\(|glob\().*", word) for word in words
+    )
+    return "-m" if is_swept and "-m" in words else None
 
 
 def _value_in(following: Sequence[str]) -> object:
