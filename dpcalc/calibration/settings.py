@@ -10,6 +10,7 @@ from dpcalc.calibration.trials import Clip
 from dpcalc.errors import InputError
 from dpcalc.options.calibration import (
     HUGGING_FACE,
+    PRIVATE,
     Clipping,
     FederatedSweepOptions,
     Mechanism,
@@ -64,6 +65,11 @@ class Settings:
     federation: FederationSettings | None = None
     engine: str = "local"
     ray_address: str | None = None
+
+    @property
+    def is_private(self) -> bool:
+        """Whether any of the mechanisms has an epsilon."""
+        return any(name in PRIVATE for name in self.mechanism)
 
     @property
     def fine_tunes(self) -> bool:

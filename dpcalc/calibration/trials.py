@@ -8,7 +8,8 @@ from fractions import Fraction
 from typing import Any, Literal
 
 from dpcalc.calibration.results import Curves, Grid, Metrics
-from dpcalc.options.calibration import Clipping, Mechanism, Optimizer
+from dpcalc.options.calibration import PRIVATE, Clipping, Mechanism, Optimizer
+from dpcalc.runs.toeplitz import Blt, Column
 
 Clip = float | Literal["auto"]
 
@@ -64,6 +65,11 @@ class Trial:
     lr: float
     drawn_batch: int | None = None
     """Set where a smaller batch stands in for `batch_size`: see `as_run`."""
+    sampling: str = "poisson"
+    max_batch_size: int | None = None
+    """Under truncated sampling. None is the sampler's own cap."""
+    column: Column | None = None
+    """How dp-ftrl correlates its noise. Cyclic sampling has as many parts as this has coefficients."""
     seed: int = 0
     mechanism: Mechanism | Literal["none"] = "none"
     sigma: float = 0.0
@@ -89,7 +95,16 @@ class Trial:
         """From JSON: a saved trial, or an `identity`."""
         if rounds := values.get("rounds"):
             values = values | {"rounds": Rounds(**rounds | {"sigmas": tuple(rounds.get("sigmas", ()))})}
+        if isinstance(column := values.get("column"), dict):
+            values = values | {"column": Blt(decays=tuple(column["decays"]), scales=tuple(column["scales"]))}
+        elif column:
+            values = values | {"column": tuple(column)}
         return cls(**values)
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it clips each example and adds noise to the sum, and so has an epsilon."""
+        return self.mechanism in PRIVATE
 
     @property
     def name(self) -> str:
@@ -114,6 +129,8 @@ class Trial:
             clipping="flat",
             noise_layers=None,
             pca_sigma=0.0,
+            sampling="poisson" if self.sampling == "cyclic" else self.sampling,
+            column=None,
             rounds=self.rounds and replace(self.rounds, sigmas=()),
         )
 
@@ -126,9 +143,9 @@ class Trial:
         """
         if self.drawn_batch is None:
             return self
-        # Only dp-sgd's noise is divided by the batch.
-        share = self.drawn_batch / self.batch_size if self.mechanism == "dp-sgd" else 1
-        return replace(self, batch_size=self.drawn_batch, drawn_batch=None, sigma=self.sigma * share)
+        # Only the noise on a clipped sum is divided by the batch.
+        sigma = self.sigma * (self.drawn_batch / self.batch_size if self.is_private else 1)
+        return replace(self, batch_size=self.drawn_batch, drawn_batch=None, max_batch_size=None, sigma=sigma)
 
     def on(self, size: int) -> "Trial":
         """The whole length of a federated trial, as one training on `size` examples."""
@@ -144,7 +161,7 @@ class Trial:
         )
 
 
-def _changed(settings: Trial | Rounds) -> dict[str, object]:
+def _changed(settings: Trial | Rounds | Blt) -> dict[str, object]:
     values = ((each, getattr(settings, each.name)) for each in fields(settings))
     return {each.name: value for each, value in values if value != each.default}
 

@@ -34,6 +34,8 @@ from dpcalc.runs.limits import Limit
 from dpcalc.runs.parsing import shown
 
 Mechanism = Literal["dp-sgd", "input", "hidden", "weights", "gradients", "labels"]
+PRIVATE = ("dp-sgd", "dp-ftrl")
+"""The mechanisms that have an epsilon."""
 Clipping = Literal["flat", "per-layer"]
 Optimizer = Literal["sgd", "adam"]
 Rule = Literal["budget", "tolerance", "max-snr"]

@@ -11,7 +11,7 @@ from dpcalc.training.clipping.clipper import Clipper
 from dpcalc.training.learner import Learner
 from dpcalc.training.mechanisms import mechanism_for
 from dpcalc.training.optimizers import Optimizer
-from dpcalc.training.sampling import poisson_batch
+from dpcalc.training.sampling import batches_of
 from dpcalc.training.streams import Streams
 
 
@@ -34,7 +34,7 @@ def train(
 ) -> int:
     """Train the model in place from its present weights, and return the number of steps taken.
 
-    Each step is a Poisson batch of rate `trial.batch_size / len(x)`; an empty one is a step too. `steps`
+    Each step reads a batch that is drawn as `trial.sampling` says; an empty one is a step too. `steps`
     is the stretch of the learning-rate schedule to run, by default the whole trial. `keep_going` is told
     the number of steps taken after each. The optimiser's state lasts for one call. `batches` lets a
     series of calls draw their batches from one stream.
@@ -47,11 +47,11 @@ def train(
     optimizer = Optimizer(mechanism.gradients, trial)
     last = min(-(-trial.batch_size // as_run.batch_size), trial.steps)
     mean = _MeanWeights(mechanism.parameters, last) if trial.drawn_batch else None
-    batches = batches or streams.numpy("batches")
-    taken, size = 0, len(y)
+    drawn = batches_of(as_run, len(y), batches or streams.numpy("batches"))
+    taken = 0
     with streams.as_default("dropout", y.device):
         for taken, number in enumerate(range(trial.steps) if steps is None else steps, start=1):
-            batch = poisson_batch(size, as_run.batch_size / size, batches).to(y.device)
+            batch = next(drawn).to(y.device)
             mechanism.compute(x.index_select(0, batch), y.index_select(0, batch))
             optimizer.step(number)
             if mean and number >= trial.steps - last:

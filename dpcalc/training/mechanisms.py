@@ -12,7 +12,7 @@ from dpcalc.calibration.trials import Trial
 from dpcalc.training.clipping.clipper import Clipper
 from dpcalc.training.learner import Learner
 from dpcalc.training.models import BatchNorm, trainable
-from dpcalc.training.noise import Noise
+from dpcalc.training.noise import CorrelatedNoise, Noise
 from dpcalc.training.sampling import chunks, padded
 from dpcalc.training.streams import Streams
 
@@ -67,11 +67,16 @@ class Noiseless:
 
 
 class DpSgd(Noiseless):
-    """N(0, (sigma C)^2) on the sum of gradients clipped to C, over the expected batch size."""
+    """N(0, (sigma C)^2) on the sum of gradients clipped to C, over the expected batch size.
+
+    Under dp-ftrl the noise is correlated over the steps.
+    """
 
     def __init__(self, learner: Learner, trial: Trial, streams: Streams, clipper: Clipper) -> None:
         super().__init__(learner, trial, streams)
         self.clipper = clipper
+        if trial.column:
+            self.noise = CorrelatedNoise(streams, "noise", self.flat, trial.column)
 
     def compute(self, x: Tensor, y: Tensor) -> None:
         weight = 1 / self.trial.batch_size
@@ -141,7 +146,7 @@ _UNCLIPPED = {
 
 
 def mechanism_for(learner: Learner, trial: Trial, streams: Streams, clipper: Clipper | None) -> Noiseless:
-    if trial.mechanism != "dp-sgd":
+    if not trial.is_private:
         return _UNCLIPPED[trial.mechanism](learner, trial, streams)
     if clipper is None:
         raise TypeError("dp-sgd needs a clipper")

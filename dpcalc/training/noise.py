@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dpcalc.runs.toeplitz import Blt, Column
 from dpcalc.training.streams import Streams
 
 
@@ -38,4 +39,30 @@ class Noise:
         angle *= math.tau * 2.0**-32
         np.multiply(np.cos(angle), radius, out=values[:pairs])
         np.multiply(np.sin(angle[:rest]), radius[:rest], out=values[pairs:])
+        return tensor
+
+
+class CorrelatedNoise(Noise):
+    """Each `fill` is the next step's y, where C y = z for independent z, and C has this first `column`."""
+
+    def __init__(self, streams: Streams, purpose: str, flat: Tensor, column: Column) -> None:
+        super().__init__(streams, purpose, flat.device)
+        # The past is a BLT's decaying sums of the earlier y, or else the last y themselves, in a ring.
+        if isinstance(column, Blt):
+            self._diagonal, self._weights = 1.0, flat.new_tensor(column.scales)
+        else:
+            self._diagonal, self._weights = column[0], flat.new_tensor(column[:0:-1] or (0,))
+        self._decays = flat.new_tensor(column.decays)[:, None] if isinstance(column, Blt) else None
+        self._past = flat.new_zeros(len(self._weights), len(flat))
+        self._oldest = 0
+
+    def fill(self, tensor: Tensor, deviation: float) -> Tensor:
+        """`tensor` has the shape of `flat`."""
+        super().fill(tensor, deviation)
+        tensor.addmv_(self._past.T, self._weights.roll(self._oldest), alpha=-1).div_(self._diagonal)
+        if self._decays is None:
+            self._past[self._oldest] = tensor
+            self._oldest = (self._oldest + 1) % len(self._past)
+        else:
+            self._past.mul_(self._decays).add_(tensor)
         return tensor

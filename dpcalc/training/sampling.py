@@ -6,6 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dpcalc import samplers
+from dpcalc.calibration.trials import Trial
+
 PADDING = -1
 """Fills a row of token ids up, after the end of its text."""
 TOKENS_TRIED = 8
@@ -15,6 +18,42 @@ _TOKENS_AT_ONCE = {"cpu": 512, "cuda": 4096}
 
 class TakesTokens(nn.Module):
     """A model whose outputs do not depend on how much `PADDING` its rows have."""
+
+
+def batches_of(trial: Trial, size: int, random: np.random.Generator) -> Iterator[Tensor]:
+    """The positions among `size` examples that each step reads, without end. `trial` is as it is run."""
+    batch = trial.batch_size
+    match trial.sampling:
+        case "poisson":
+            while True:
+                yield poisson_batch(size, batch / size, random)
+        case "fixed":
+            while True:
+                yield torch.from_numpy(random.choice(size, batch, replace=False, shuffle=False))
+        case "shuffle":
+            while True:  # A last, short batch is dropped.
+                yield from torch.from_numpy(random.permutation(size)[size % batch :]).view(-1, batch)
+        case "fixed-order":
+            order, places = torch.from_numpy(random.permutation(size)), torch.arange(batch)
+            while True:  # Round and round, so a record's steps are at least size // batch apart.
+                yield order[places % size]
+                places += batch
+    sampler = _sampler(trial, size, seed=int(random.integers(2**63)))
+    while True:
+        yield from (torch.tensor(each, dtype=torch.int64) for each in sampler)
+
+
+def _sampler(trial: Trial, size: int, seed: int) -> samplers.Sampler:
+    match trial.sampling, trial.column:
+        case "balls-in-bins", _:
+            return samplers.BallsInBins(size, trial.batch_size, seed)
+        case "truncated", _:
+            return samplers.TruncatedPoisson(
+                size, trial.batch_size, seed, max_batch_size=trial.max_batch_size
+            )
+        case "cyclic", tuple(coefficients):
+            return samplers.Cyclic(size, trial.batch_size, seed, bands=len(coefficients))
+    raise ValueError(f"No sampler draws {trial.sampling} batches for {trial.mechanism}")
 
 
 def poisson_batch(size: int, q: float, random: np.random.Generator) -> Tensor:

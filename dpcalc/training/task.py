@@ -104,7 +104,7 @@ def prepare(data: Data, settings: Settings, loss: Loss | None = None) -> tuple[T
         for seed in settings.each_seed
     }
     first = initial[settings.seed]
-    if "dp-sgd" in settings.mechanism:
+    if settings.is_private:
         refuse_mixing(first, sample)
     image = _feature_image(first, sample, settings)
     shared = hashlib.sha256(b"" if image is None else image.numpy().tobytes()).hexdigest()

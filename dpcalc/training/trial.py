@@ -71,7 +71,7 @@ def with_feature_maps(record: TrialRecord, task: Task, learner: Learner) -> Tria
     if task.feature_image is None or record.diverged:
         return record
     trial = record.trial
-    forward = trial.baseline() if trial.mechanism == "dp-sgd" else trial  # Its noise is not in that pass.
+    forward = trial.baseline() if trial.is_private else trial  # Its noise is not in that pass.
     mechanism = mechanism_for(learner, forward, Streams(trial.identity(), "feature maps"), None)
     return replace(record, feature_maps=feature_maps(mechanism, task.feature_image))
 

@@ -59,7 +59,7 @@ class LocalEngine:
 def _work(trial: Trial) -> int:
     clients = trial.rounds.per_round if trial.rounds else 1
     # Clipping and noise about double the cost of a step.
-    return trial.steps * trial.batch_size * clients * (2 if trial.mechanism == "dp-sgd" else 1)
+    return trial.steps * trial.batch_size * clients * (2 if trial.is_private else 1)
 
 
 def _workers(run: Run, jobs: int | None) -> tuple[int, bytes]:
