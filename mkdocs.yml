@@ -40,6 +40,7 @@ nav:
   - Quick start: index.md
   - Accounting:
       - Choosing the options: choosing.md
+      - Exploring trade-offs: explore.md
       - Pitfalls: pitfalls.md
       - Attack risk: gdp.md
       - Stages: stages.md

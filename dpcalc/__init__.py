@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from dpcalc.api.calibrate import calibrate
     from dpcalc.api.check import assert_budget, check
     from dpcalc.api.compare import compare
+    from dpcalc.api.explore import explore
     from dpcalc.api.federated import federated
     from dpcalc.api.ftrl import ftrl
     from dpcalc.api.gdp import gdp
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from dpcalc.results.audit import AuditResult
     from dpcalc.results.check import CheckResult, DraftResult, StatementResult
     from dpcalc.results.compare import Comparison
+    from dpcalc.results.explore import Exploration
     from dpcalc.results.federated import FederatedResult
     from dpcalc.results.ftrl import FtrlResult
     from dpcalc.results.gdp import GdpResult
@@ -50,6 +52,7 @@ __all__ = [
     "DpcalcError",
     "DraftResult",
     "EpsilonResult",
+    "Exploration",
     "FederatedResult",
     "FtrlResult",
     "GdpResult",
@@ -72,6 +75,7 @@ __all__ = [
     "draft",
     "epochs",
     "epsilon",
+    "explore",
     "federated",
     "ftrl",
     "gdp",
@@ -88,6 +92,7 @@ _NAMES = {
     "api.calibrate": ["calibrate"],
     "api.check": ["assert_budget", "check"],
     "api.compare": ["compare"],
+    "api.explore": ["explore"],
     "api.federated": ["federated"],
     "api.ftrl": ["ftrl"],
     "api.gdp": ["gdp"],
@@ -100,6 +105,7 @@ _NAMES = {
     "results.audit": ["AuditResult"],
     "results.check": ["CheckResult", "DraftResult", "StatementResult"],
     "results.compare": ["Comparison"],
+    "results.explore": ["Exploration"],
     "results.federated": ["FederatedResult"],
     "results.ftrl": ["FtrlResult"],
     "results.gdp": ["GdpResult"],

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from dpcalc.accounting.floats import quietly
 from dpcalc.api import notes
+from dpcalc.api.plotting import with_figure
 from dpcalc.calibration.anonymity import anonymous
 from dpcalc.calibration.people import protecting, with_person_epsilon
 from dpcalc.calibration.planning import Planner
@@ -16,6 +17,7 @@ from dpcalc.calibration.results import Calibration
 from dpcalc.calibration.settings import Settings, describe_sweep
 from dpcalc.calibration.sweep import run_sweep
 from dpcalc.errors import InputError, MissingExtraError, keeping
+from dpcalc.figures.files import Drawing
 from dpcalc.options.calibration import CalibrateOptions
 from dpcalc.options.data import DataOptions
 from dpcalc.options.option import options_of, read, shows_keywords
@@ -88,7 +90,13 @@ def calibrate(
         if study:
             with keeping(result), repeatable():  # matplotlib's settings belong to the process too.
                 study.publish(study_files(anonymous(result, subject)))
-    return result
+    return with_figure(result, _drawing)
+
+
+def _drawing(result: Calibration) -> Drawing:
+    from dpcalc.report.study.trade_offs import score_chart  # Only a figure pays for matplotlib.
+
+    return score_chart(result)
 
 
 def _with_warnings(result: Calibration, settings: Settings) -> Calibration:

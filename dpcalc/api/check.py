@@ -20,8 +20,10 @@ from dpcalc.results.check import CheckResult, Fix, StageRow
 from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import Federation
+from dpcalc.runs.history import History
 from dpcalc.runs.releases import Laplace
 from dpcalc.runs.samplers import Shuffle
+from dpcalc.runs.stages import Stage
 
 PlanSource = str | os.PathLike[str] | Mapping[str, Any] | None
 """A plan's file, its tables as a dictionary, or None for the plan in the working folder."""
@@ -37,6 +39,11 @@ _UNPROVEN = (
 _FLOWER = (
     "A Flower accountant's state holds only if the server weights clients equally, and draws them as the "
     "state says."
+)
+_FLOWER_DISPLACES = (
+    "This epsilon is larger than Flower's own, because under add-remove a client who joins a round of fixed "
+    'size pushes another out, which doubles the sensitivity. The other choice is `adjacency` = "zero-out" '
+    "under [budget], in which the client keeps its place and sends nothing. Flower's figure holds for that."
 )
 _SHUFFLED_HISTORY = (
     "An Opacus history does not show epochs, so a stage without `epochs` pays for a whole one at each step. "
@@ -97,6 +104,7 @@ def check_plan(plan: Plan) -> CheckResult:
         adjacency=run.adjacency,
         group_size=run.group_size,
         level=run.level,
+        unit=str(plan.statement["unit"]) if "unit" in plan.statement else None,
         worst_client=run.clients[verdict.worst].name if len(run.clients) > 1 else None,
         method=meter.method.name,
         tolerance=meter.tolerance,
@@ -142,12 +150,20 @@ def _fix(table: StageTable, key: str, value: float) -> Fix:
     return Fix(stage=str(table.stage.name), key=key, value=value, source=source)
 
 
+def _is_unamplified(state: Stage) -> bool:
+    """Whether Flower charged its rounds as plain Gaussians, and took that for add-remove."""
+    assert isinstance(state, History)
+    return state.adjacency == "add-remove" and state.entries[0].keys()["sampling"] != "poisson"
+
+
 def _on_plan(plan: Plan, epsilon: Interval) -> list[str]:
     said = list(dict.fromkeys(note for table in plan.tables for note in table.notes))
     if plan.budget.measure == "epsilon" and epsilon.lower is not None:
         said += [_UNPROVEN] if epsilon.lower <= plan.budget.value < epsilon.upper else []
-    if any(table.kind == "flower" for table in plan.tables):
+    if flowers := [table.stage for table in plan.tables if table.kind == "flower"]:
         said.append(_FLOWER)
+        if plan.run.adjacency == "add-remove" and any(map(_is_unamplified, flowers)):
+            said.append(_FLOWER_DISPLACES)
     histories = (table.stage.parts(1)[0] for table in plan.tables if table.kind == "opacus")
     if any(isinstance(first, DpSgd) and first.sampler == Shuffle() for first in histories):
         said.append(_SHUFFLED_HISTORY)

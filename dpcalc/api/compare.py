@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Unpack
 
 from dpcalc import figures
 from dpcalc.accounting.methods import DEFAULT_METHOD, METHODS
 from dpcalc.api import notes
 from dpcalc.api.guarantee import training_fields
+from dpcalc.api.plotting import with_figure
 from dpcalc.budget import fitting
 from dpcalc.budget.meter import Meter, meter_for
 from dpcalc.budget.targets import Target
-from dpcalc.errors import InputError, MethodError, NoAnalysisError, UnreachableError, keeping
+from dpcalc.errors import InputError, MethodError, NoAnalysisError, UnreachableError
 from dpcalc.options.commands import CompareOptions
 from dpcalc.options.option import Values, shows_keywords
 from dpcalc.options.reading import read_keywords, read_run
@@ -62,10 +64,11 @@ def compare(**options: Unpack[CompareOptions]) -> Comparison:
         notes=_notes(rows, run, meters[0].delta),
         **{name: value for name, value in training.items() if name not in ("steps", "epochs")},
     )
-    if path is not None:
-        with keeping(result):
-            figures.save(path, chart(result, _curves(run, meters, rows)))
-    return result
+    return with_figure(result, partial(_chart, run, meters), path)
+
+
+def _chart(run: Run, meters: list[Meter], result: Comparison) -> figures.Chart:
+    return chart(result, _curves(run, meters, result.rows))
 
 
 def _at_each_length(values: Values) -> list[Run]:

@@ -3,18 +3,20 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Unpack
 
 from dpcalc import figures, rounding
 from dpcalc.accounting.interval import Interval
 from dpcalc.api import notes
 from dpcalc.api.guarantee import epsilon_if_shuffled
+from dpcalc.api.plotting import with_figure
 from dpcalc.budget import gate
 from dpcalc.budget.clients import with_least_noise
 from dpcalc.budget.measures import MEASURES
 from dpcalc.budget.meter import Meter, meter_for
 from dpcalc.budget.targets import Target, read_target
-from dpcalc.errors import InputError, keeping
+from dpcalc.errors import InputError
 from dpcalc.options.federation import FederatedOptions
 from dpcalc.options.option import Values, shows_keywords
 from dpcalc.options.reading import read_keywords
@@ -64,16 +66,18 @@ def federated(**options: Unpack[FederatedOptions]) -> FederatedResult:
         spent = [worst if each.upper > worst.upper else each for each in spent]
     result = _result(run, meter, spent, target, budget)
     result = replace(result, notes=(*_on_options(options, result), *result.notes))
-    if path is not None:
-        coarse = meter.for_drawing()
+    return with_figure(result, partial(_chart, run, meter), path)
 
-        def epsilon_after(client: int, rounds: int) -> float:
-            shorter = _federation(run).training(run.clients[client], after=rounds)
-            return coarse.epsilon(run.with_stage(0, shorter)).upper if rounds else 0.0
 
-        with keeping(result):
-            figures.save(path, chart(result, epsilon_after))
-    return result
+def _chart(run: Run, meter: Meter, result: FederatedResult) -> figures.Chart:
+    coarse = meter.for_drawing()
+
+    def epsilon_after(client: int, rounds: int) -> float:
+        own = run.clients[client]
+        shorter = _federation(run).training(replace(own, rounds=min(rounds, own.rounds)))
+        return coarse.epsilon(run.with_stage(0, shorter)).upper if rounds else 0.0
+
+    return chart(result, epsilon_after)
 
 
 def _target(values: Values, meter: Meter) -> Target | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import fields
 from fractions import Fraction
+from functools import partial
 from typing import Unpack
 
 from dpcalc import figures
@@ -11,8 +12,9 @@ from dpcalc.accounting import bounds, gaussian, tradeoff
 from dpcalc.accounting.classical import gdp_clt
 from dpcalc.api import notes
 from dpcalc.api.guarantee import guarantee_fields
+from dpcalc.api.plotting import with_figure
 from dpcalc.budget.meter import meter_for, renyi_only_events
-from dpcalc.errors import InputError, NoAnalysisError, keeping
+from dpcalc.errors import InputError, NoAnalysisError
 from dpcalc.options.commands import GdpOptions
 from dpcalc.options.option import Values, main_names, shows_keywords
 from dpcalc.options.reading import Stages, read_keywords, read_run
@@ -68,10 +70,7 @@ def gdp(stages: Stages | None = None, **options: Unpack[GdpOptions]) -> GdpResul
             "Give a run (`q`, `sigma` and `epochs`), or `mu` or `epsilon` to convert at `delta`."
         )
     result, curve = _converted(values, fprs) if converted else _of_run(read_run(stages, values), values, fprs)
-    if path is not None:
-        with keeping(result):
-            figures.save(path, drawing(result, curve))
-    return result
+    return with_figure(result, partial(drawing, curve=curve), path)
 
 
 def _of_run(run: Run, values: Values, fprs: Sequence[float]) -> tuple[GdpResult, tradeoff.Curve]:

@@ -1,6 +1,9 @@
 """The fields that every result for one run shares."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -18,6 +21,19 @@ from dpcalc.runs.samplers import Adjacency, BallsInBins, Poisson, Sampler, Shuff
 
 _ASIDE_TOLERANCE = 5e-3
 """For a figure that only advises, and must not slow the answer."""
+
+
+_OTHER_SAMPLERS: ContextVar[bool] = ContextVar("other_samplers", default=True)
+
+
+@contextmanager
+def without_other_samplers() -> Iterator[None]:
+    """Leave out what a shuffled run would spend with other samplers, which costs far more than its answer."""
+    token = _OTHER_SAMPLERS.set(False)
+    try:
+        yield
+    finally:
+        _OTHER_SAMPLERS.reset(token)
 
 
 def guarantee_fields(run: Run, meter: Meter, epsilon: Interval, *more_notes: str) -> dict[str, Any]:
@@ -70,6 +86,8 @@ def _epsilon_in_place_of_shuffling(run: Run, meter: Meter, sampler: Sampler) -> 
     """What one shuffled training would spend with `sampler`, where that is proven to gain from sampling."""
     stage = run.stages[0]
     if len(run.stages) > 1 or not isinstance(stage, DpSgd) or stage.sampler != Shuffle():
+        return None
+    if not _OTHER_SAMPLERS.get():
         return None
     # Groups are analysed only for added or removed records, which for one record cost what zeroed ones do.
     adjacency: Adjacency = "replace" if run.adjacency == "replace" else "add-remove"

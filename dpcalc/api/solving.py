@@ -20,6 +20,7 @@ from dpcalc.results.run import SolvedResult
 from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.releases import Laplace
+from dpcalc.runs.run import Run
 
 
 @shows_keywords
@@ -31,13 +32,20 @@ def sigma(stages: Stages | None = None, **options: Unpack[SigmaOptions]) -> Solv
     >>> round(sigma(epsilon=2, delta=1e-5, q=0.01, steps=10_000).sigma, 2)
     2.13
     """
+    return sigma_by(fitting.least_sigma, stages, **options)
+
+
+def sigma_by(
+    search: Callable[[Run, int, Target], fitting.Fit[float]], stages: Stages | None, **options: Any
+) -> SolvedResult:
+    """`sigma`, with the search given."""
     values = _with_cap(read_keywords(SigmaOptions, options), sigma, options, stages)
     run, index = read_open_run(stages, values, ("sigma", "noise_multiplier", "scale"))
     target = read_target(values, meter_for(run, values))
-    fit = fitting.least_sigma(run, index, target)
+    fit = search(run, index, target)
     if isinstance(run.stages[index], Laplace):
-        return _result(fit, index, target, notes.LEAST_SCALE, sigma=fit.value, scale=fit.value)
-    return _result(fit, index, target, notes.LEAST_SIGMA, sigma=fit.value)
+        return _result("sigma", fit, index, target, notes.LEAST_SCALE, sigma=fit.value, scale=fit.value)
+    return _result("sigma", fit, index, target, notes.LEAST_SIGMA, sigma=fit.value)
 
 
 @shows_keywords
@@ -56,7 +64,7 @@ def epochs(stages: Stages | None = None, **options: Unpack[EpochsOptions]) -> So
     solved = fit.run.stages[index]
     assert isinstance(solved, DpSgd | DpFtrl)
     steps, passes = solved.steps_and_epochs()
-    return _result(fit, index, target, notes.LONGEST_RUN, steps=steps, epochs=passes)
+    return _result("epochs", fit, index, target, notes.LONGEST_RUN, steps=steps, epochs=passes)
 
 
 @shows_keywords
@@ -72,7 +80,7 @@ def batch_size(**options: Unpack[BatchSizeOptions]) -> SolvedResult:
     most = min(values["dataset_size"], values.get("max_batch_size", math.inf))
     run = read_run(None, values | {"batch_size": most})
     target = read_target(values, meter_for(run, values))
-    return _result(fitting.largest_batch(run, target), 0, target)
+    return _result("batch_size", fitting.largest_batch(run, target), 0, target)
 
 
 def _with_cap(
@@ -89,7 +97,9 @@ def _with_cap(
     return values | {"max_batch_size": training.max_batch_size}
 
 
-def _result(fit: fitting.Fit[Any], index: int, target: Target, *at_limit: str, **solved: Any) -> SolvedResult:
+def _result(
+    unknown: Any, fit: fitting.Fit[Any], index: int, target: Target, *at_limit: str, **solved: Any
+) -> SolvedResult:
     stage, meter = fit.run.stages[index], target.meter
     fields = guarantee_fields(fit.run, meter, meter.epsilon(fit.run), *(at_limit if fit.at_limit else ()))
     if isinstance(stage, DpSgd | DpFtrl):
@@ -98,6 +108,7 @@ def _result(fit: fitting.Fit[Any], index: int, target: Target, *at_limit: str, *
         fields |= training_fields(None) | {"q": 1.0, "steps": 1, "epochs": 1.0}
     return SolvedResult(
         **fields | solved,
+        solved=unknown,
         target=target.measure,
         target_value=target.value,
         mu=fit.cost if target.measure == "mu" else None,

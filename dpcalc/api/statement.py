@@ -57,7 +57,11 @@ def statement(plan: PlanSource = None) -> StatementResult:
         advantage=checked.spent if checked.measure == "advantage" else float(advantage),
         attacks=tuple(map(attack, DEFAULT_FPRS)),
         epsilon_if_shuffled=epsilon_if_shuffled(read.run, meter),
-        assumptions={topic: text for stage in read.run.stages for topic, text in stage.assumptions().items()},
+        assumptions={
+            topic: text.replace("{level}", checked.level)
+            for stage in read.run.stages
+            for topic, text in stage.assumptions().items()
+        },
         best_trial_only=bool(read.run.tunings),
         version=__version__,
     )

@@ -5,6 +5,8 @@ What only the figures need is declared with `repr=False`, which keeps it out of 
 
 from dataclasses import dataclass, field
 
+from dpcalc.base_result import Result
+
 Grid = tuple[tuple[float, ...], ...]
 """A picture of one channel, row by row."""
 
@@ -178,7 +180,7 @@ class FederationFacts:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Calibration:
+class Calibration(Result):
     """The result of a sweep. The first row is a baseline."""
 
     recommended: Choice

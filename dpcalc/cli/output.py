@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from dpcalc.cli.command import with_flags
 from dpcalc.errors import DpcalcError, OverBudgetError
-from dpcalc.report.model import Report
+from dpcalc.report.model import Report, is_warning
 from dpcalc.report.text import inert
 from dpcalc.report.writers import render, table
 
@@ -27,7 +27,7 @@ class Output:
     def show(self, report: Report) -> None:
         """Print the report in the chosen format, and its warnings on stderr."""
         notes = [with_flags(note, self.options) for note in report.notes]
-        warnings = [note for note in notes if note.startswith("Warning:")]
+        warnings = list(filter(is_warning, notes))
         if self.format == "table":
             text = _for_screen(replace(report, notes=[note for note in notes if note not in warnings]))
         else:

@@ -1,9 +1,9 @@
 """Figures from plain numbers. matplotlib loads only when one is drawn.
 
-A function that takes `plot` calls `figure_path` before any work, and `save` after it.
+A function that takes `plot` calls `figure_path` before any work, and `api.plotting.with_figure` after it.
 """
 
-from dpcalc.figures.files import figure_path, render, save
+from dpcalc.figures.files import drawn, figure_path, render, save
 from dpcalc.figures.lines import Chart, Line, draw
 
-__all__ = ["Chart", "Line", "draw", "figure_path", "render", "save"]
+__all__ = ["Chart", "Line", "draw", "drawn", "figure_path", "render", "save"]

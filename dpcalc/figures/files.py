@@ -3,7 +3,8 @@
 import io
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,21 +57,35 @@ def save(path: Path, drawing: Drawing) -> None:
 
 def render(drawing: Drawing, format: str) -> bytes:
     """The figure as "png", "svg" or "pdf". The caller's own figures, backend and style are untouched."""
+    content = io.BytesIO()
+    with _styled() as figure:
+        drawing(figure)
+        figure.savefig(content, format=format, metadata=_METADATA[format])
+    return content.getvalue()
+
+
+def drawn(drawing: Drawing) -> "Figure":
+    """The figure itself, which pyplot does not know."""
+    with _styled() as figure:
+        drawing(figure)
+        figure.draw_without_rendering()  # Ticks are made late, and take the style of that moment.
+    return figure
+
+
+@contextmanager
+def _styled() -> Iterator["Figure"]:
     import numpy as np
 
-    content = io.BytesIO()
     # A missing glyph or a cramped layout is no reason to stop, whatever the caller makes of warnings.
     with _one_figure, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         try:
             from matplotlib import style
-            from matplotlib.figure import Figure
+
+            from dpcalc.figures.inline import InlineFigure
         except ImportError:
             raise MissingExtraError("Drawing a figure", "plot") from None
         with style.context(["default", _STYLE]):
-            figure = Figure()
-            drawing(figure)
-            figure.savefig(content, format=format, metadata=_METADATA[format])
-    return content.getvalue()
+            yield InlineFigure()
 
 
 def _format(path: Path) -> str:

@@ -108,10 +108,13 @@ def require_known(names: Collection[Any], known: Collection[str], noun: str = "k
 
 
 def shows_keywords(function: _Function) -> _Function:
-    """Make `help` and `inspect` show each keyword of a function that takes `**options: Unpack[Group]`."""
+    """Make `help` and `inspect` show each keyword of a function that takes `**options: Unpack[Group]`.
+
+    For a group that is made at run time, write `Annotated[Any, Group]`.
+    """
     signature = inspect.signature(function)
     *parameters, options = signature.parameters.values()
-    [group] = get_args(options.annotation)
+    group = get_args(options.annotation)[-1]
     keywords = [inspect.Parameter(name, options.KEYWORD_ONLY, default=None) for name in main_names(group)]
     function.__signature__ = signature.replace(parameters=[*parameters, *keywords])  # type: ignore[attr-defined]
     lines = (f"{', '.join((name, *option.aliases))}: {option}" for name, option in options_of(group).items())

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from dpcalc.errors import InputError
 from dpcalc.files import within
+from dpcalc.options.commands import BatchSizeOptions, EpochsOptions, EpsilonOptions, SigmaOptions
 from dpcalc.options.option import Group, Values, main_names, read
 from dpcalc.options.run import Accounting, Training
 from dpcalc.options.stages import MECHANISMS, mechanism_of, read_stage, require_stated
@@ -27,19 +28,38 @@ class DpEvent(Protocol):
 Stages = DpEvent | Iterable[Mapping[str, object] | DpEvent]
 """One event, or a list in which each item is an event or a mapping of a stage's keys."""
 
+_EXPLORED = (EpsilonOptions, SigmaOptions, EpochsOptions, BatchSizeOptions)
+"""The questions that `explore` asks of each cell."""
+
 
 def read_keywords(group: Group, options: Mapping[str, object]) -> Values:
     """As `read`, with a message of its own for an option that only other questions about a run take."""
     for name in options.keys() - main_names(group).keys():
         if name in main_names(Training) or name in main_names(Accounting):
             raise InputError(f"`{name}` does not apply to this question. Leave it out.")
-    return read(group, options, gate=options.get("max_epsilon") is not None)
+    try:
+        return read(group, options, gate=options.get("max_epsilon") is not None)
+    except InputError as error:
+        if group in _EXPLORED and error.option and _is_several(error.option, options):
+            error.args += ("To try several values, use 'dpcalc explore'.",)
+        raise
+
+
+def _is_several(name: str, options: Mapping[str, object]) -> bool:
+    """Whether `explore` would take the value of that option as a list."""
+    from dpcalc.options.grids import ExploreOptions  # Only a mistake pays for this import.
+
+    own = {key: value for key, value in options.items() if main_names(ExploreOptions).get(key) == name}
+    try:
+        return len(read(ExploreOptions, own).get(name, ())) > 1
+    except InputError:
+        return False
 
 
 def read_run(stages: object, values: Values, *, gate: bool = False) -> Run:
     """The run of `stages` or, where that is None, of the one training that `values` describe."""
     if stages is not None:
-        return _composed(read_items(_listed(stages, values), gate=gate), values)
+        return _composed(read_items(listed_stages(stages, values), gate=gate), values)
     if gate:
         require_stated(values)
     if values.get("max_batch_size") == "auto":
@@ -55,7 +75,7 @@ def read_open_run(stages: object, values: Values, unknown: Sequence[str]) -> tup
     """A run in which one stage has none of the keys `unknown`, and its index. There, the unknown is 1."""
     if stages is None:
         return read_run(None, values | {unknown[0]: 1}), 0
-    items = _listed(stages, values)
+    items = listed_stages(stages, values)
     open_items = {
         index: item
         for index, item in enumerate(items)
@@ -94,7 +114,8 @@ def _own_keys(item: Mapping[str, object], keys: Sequence[str]) -> list[str]:
     return [key for key in keys if key in main_names(MECHANISMS[mechanism_of(item)].keys)]
 
 
-def _listed(stages: object, values: Values) -> list[object]:
+def listed_stages(stages: object, values: Values) -> list[object]:
+    """The items of `stages`, unread."""
     if misplaced := sorted(values.keys() & main_names(Training)):
         raise InputError(
             f"`{misplaced[0]}` cannot stand beside `stages`. Give it in each stage that it is for."

@@ -144,7 +144,7 @@ class Target(TypedDict, total=False):
 
 class Gate(TypedDict, total=False):
     max_epsilon: Annotated[
-        Number, Option(Real(limits.EPSILON), "Fail unless epsilon is proven to be at most this.")
+        Number, Option(Real(limits.EPSILON), "Exit with 1 unless epsilon is proven to be at most this.")
     ]
 
 

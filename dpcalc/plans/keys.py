@@ -45,6 +45,9 @@ class StatementKeys(TypedDict, total=False):
     title: Annotated[Word, Option(TEXT, "The model or the release that the statement is about.")]
     data: Annotated[Word, Option(TEXT, "The private data that the stages read.")]
     record: Annotated[Word, Option(TEXT, "What one record is, such as one image or one hospital visit.")]
+    unit: Annotated[
+        Word, Option(TEXT, "Your word for whoever is protected, such as person, user or patient.")
+    ]
     output: Annotated[Word, Option(TEXT, "What is released.")]
     tuning: Annotated[
         Word,

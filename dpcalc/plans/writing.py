@@ -32,7 +32,7 @@ _CLOSING = """\
 # [statement]
 # title = "Digit classifier"
 # record = "one image with its label"
-# tuning = "not-counted\""""
+# unit = "person"  # if no person has more records than group_size, which is 1 by default"""
 _UNSAFE = re.compile(r'["\\\x00-\x1f\x7f]')
 
 

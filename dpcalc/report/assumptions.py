@@ -62,9 +62,12 @@ def sampling(
 
 
 def protects(adjacency: Adjacency, group_size: int = 1) -> str:
-    """The unit of privacy."""
-    unit = "one record" if group_size == 1 else f"a group of up to {group_size:,} records"
-    return f"{unit}, under {adjacency} adjacency"
+    return f"{unit(group_size)}, under {adjacency} adjacency"
+
+
+def unit(group_size: int) -> str:
+    """The unit of privacy, outside a federation."""
+    return "one record" if group_size == 1 else f"a group of up to {group_size:,} records"
 
 
 def method(name: str, kind: str) -> str:

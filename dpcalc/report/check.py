@@ -74,11 +74,14 @@ def epsilon(result: CheckResult, value: float) -> str:
     return rounding.up(value, rounding.digits_for(result.tolerance))
 
 
-def protects(result: CheckResult) -> str:
-    """The unit of privacy."""
+def unit(result: CheckResult) -> str:
+    """The unit of privacy, in the plan's own word if it has one."""
     if result.level == "client":
-        return f"one client with all its records, under {result.adjacency} adjacency"
-    return assumptions.protects(result.adjacency, result.group_size)
+        return f"one {result.unit or 'client'} with all {'their' if result.unit else 'its'} records"
+    if result.unit is None:
+        return assumptions.unit(result.group_size)
+    most = f"up to {result.group_size:,} records" if result.group_size > 1 else "one record"
+    return f"one {result.unit} with {most}"
 
 
 def _facts(result: CheckResult) -> dict[str, str]:
@@ -98,6 +101,6 @@ def _facts(result: CheckResult) -> dict[str, str]:
         facts["Requirements"] = f"{held:,} of {len(result.requirements):,} hold"
     if result.worst_client is not None:
         facts["Worst client"] = result.worst_client
-    facts["Protects"] = protects(result)
+    facts["Protects"] = f"{unit(result)}, under {result.adjacency} adjacency"
     facts["Method"] = assumptions.method(result.method, "bound")
     return facts | ({"Plan": result.plan} if result.plan else {})

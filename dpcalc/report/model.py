@@ -77,4 +77,9 @@ class Report:
     headline: str
     blocks: Sequence[Block] = ()
     notes: Sequence[str] = ()
-    """Closing remarks. Those that start with "Warning:" go to stderr."""
+    """Closing remarks. The command line prints the warnings among them on stderr."""
+
+
+def is_warning(note: str) -> bool:
+    """Whether a note calls for action. The manual promises that those start with this word."""
+    return note.startswith("Warning:")

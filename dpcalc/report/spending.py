@@ -26,19 +26,14 @@ def delta_report(result: DeltaResult) -> Report:
     return Report(result=result, headline=headline, blocks=[facts], notes=result.notes)
 
 
-def sigma_report(result: SolvedResult) -> Report:
-    """The answer of `dpcalc sigma`."""
-    return _solved(result, f"sigma = {rounding.exact(result.sigma)} is the least noise")
-
-
-def epochs_report(result: SolvedResult) -> Report:
-    """The answer of `dpcalc epochs`."""
-    return _solved(result, f"epochs = {rounding.exact(result.epochs)} is the longest run")
-
-
-def batch_size_report(result: SolvedResult) -> Report:
-    """The answer of `dpcalc batch-size`."""
-    return _solved(result, f"batch size = {result.batch_size} is the largest")
+def solved_report(result: SolvedResult) -> Report:
+    """The answer of `dpcalc sigma`, `dpcalc epochs` or `dpcalc batch-size`."""
+    answers = {
+        "sigma": f"sigma = {rounding.exact(result.sigma)} is the least noise",
+        "epochs": f"epochs = {rounding.exact(result.epochs)} is the longest run",
+        "batch_size": f"batch size = {result.batch_size} is the largest",
+    }
+    return _solved(result, answers[result.solved])
 
 
 def trials_report(result: TrialsResult) -> Report:

@@ -61,9 +61,16 @@ def statement_report(result: StatementResult) -> Report:
 
 
 def _unit(result: StatementResult) -> str:
-    if result.level == "client":
-        return "one client"
-    return "one record" if result.group_size == 1 else f"a group of up to {result.group_size:,} records"
+    return f"one {_noun(result)}" if result.unit or result.level == "client" else check.unit(result)
+
+
+def _noun(result: StatementResult) -> str:
+    """What a sentence calls the unit of privacy."""
+    return result.unit or ("group" if result.group_size > 1 else result.level)
+
+
+def _is_federated(result: StatementResult) -> bool:
+    return any(row.mechanism in ("federated", "flower") for row in result.rows)
 
 
 def _met(result: StatementResult) -> str:
@@ -89,14 +96,14 @@ def _guarantee(result: StatementResult) -> list[Block]:
     floor = (
         f"for deltas from {rounding.exact(result.delta_floor)} up" if result.delta_floor else "at every delta"
     )
-    federated = any(row.mechanism in ("federated", "flower") for row in result.rows)
+    federated = _is_federated(result)
     trust = wording.TRUST[result.level if federated else "central"]
     if federated and result.secure_aggregation:
         trust = wording.TRUST_UNDER_SECURE_AGGREGATION[result.level]
     facts = {
-        "Unit of privacy": "one client with all its records" if result.level == "client" else _unit(result),
+        "Unit of privacy": check.unit(result),
         "A record is": result.record or _NOT_STATED,
-        "Adjacency": f"{result.adjacency}: {wording.ADJACENCY[result.adjacency]}",
+        "Adjacency": f"{result.adjacency}: {wording.ADJACENCY[result.adjacency].format(unit=_noun(result))}",
         "Data": result.data or _NOT_STATED,
         "Released": result.output or _NOT_STATED,
         "Trust": trust,
@@ -109,12 +116,12 @@ def _guarantee(result: StatementResult) -> list[Block]:
 
 
 def _risk(result: StatementResult) -> list[Block]:
-    unit = "client" if result.level == "client" else "record" if result.group_size == 1 else "group"
+    unit = _noun(result)
     middle = result.attacks[len(result.attacks) // 2]
     return [
         f"Suppose that an attacker knows all the other data, sees all that is released, and tries to "
-        f"tell whether a given {unit} was used. If they wrongly flag an absent {unit} "
-        f"{rounding.percent_up(middle.fpr)} of the time, they detect one that was used at most "
+        f"tell whether a given {unit} was in the data. If they wrongly flag an absent {unit} "
+        f"{rounding.percent_up(middle.fpr)} of the time, they detect one that was there at most "
         f"{risk(middle.tpr)} of the time. At even odds they guess right at most "
         f"{risk((1 + result.advantage) / 2)} of the time, where a coin gets 50%: an "
         f"advantage of {risk(result.advantage)}.",
@@ -167,7 +174,13 @@ def _lower(result: StatementResult) -> str:
 
 
 def _not_covered(result: StatementResult) -> list[str]:
-    items = [wording.LARGER_UNITS[result.level], *wording.NOT_COVERED]
+    words = {
+        "unit": _noun(result),
+        "person": result.unit or "person",
+        "records": rounding.counted(result.group_size, "record"),
+        "parts": ", and of each client's part of it" if _is_federated(result) else "",
+    }
+    items = [text.format(**words) for text in (wording.LARGER_UNITS[result.level], *wording.NOT_COVERED)]
     return (
         items
         if result.tuning in ("counted", "random-trials", "public-data", "none")

@@ -1,9 +1,9 @@
 """The fixed sentences of the privacy statement."""
 
 ADJACENCY = {
-    "add-remove": "neighbouring data sets differ in whether the unit is present.",
-    "zero-out": "in the neighbouring data set, the unit keeps its place and contributes nothing.",
-    "replace": "in the neighbouring data set, any other unit takes its place.",
+    "add-remove": "neighbouring data sets differ in whether the {unit} is present.",
+    "zero-out": "in the neighbouring data set, the {unit} keeps the same place and contributes nothing.",
+    "replace": "in the neighbouring data set, any other {unit} takes that place.",
 }
 
 TRUST = {
@@ -33,22 +33,22 @@ TUNING = {
     "random-trials": "a random number of trials is counted, on the conditions below. No other trial is.",
     "public-data": "it used only public data, the plan says, and so costs nothing.",
     "none": "there was none, the plan says: the settings were fixed before the data was read.",
-    "not-counted": "not counted. Trials on the private data were run outside this guarantee.",
+    "not-counted": "not counted. Any trial on the private data is outside this guarantee.",
     None: "the plan does not say how the settings were chosen, so take it as not counted.",
 }
 TUNING_LEAKS = (
-    "The choice of hyperparameters, which can reveal something of the data that they were tried on."
+    "The choice of hyperparameters, if they were tried on the private data. It can reveal something of that."
 )
 
 LARGER_UNITS = {
-    "record": "A person with more records than the unit of privacy, who gets a weaker guarantee.",
+    "record": "Any {person} with more than {records}, who gets a weaker guarantee.",
     "client": "A person whose records lie with several clients, who gets a weaker guarantee.",
 }
 NOT_COVERED = (
     "Anything else that reads the same data: preprocessing, evaluation, logged losses, and other models.",
-    "The size of the data set, and of each client's part of it. They are treated as public.",
+    "The size of the data set{parts}. Sizes are treated as public.",
     "Whether the code does what the plan says. An audit can refute that, and can never prove it.",
     "Leaks through the implementation: a predictable seed, floating-point noise, or timing.",
     "Access to the raw data, which is a matter of security.",
-    "What the model reveals about people in general, which it would also learn without the protected unit.",
+    "What the model reveals about people in general, which it would also learn without any one {unit}.",
 )

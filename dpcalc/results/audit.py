@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from dpcalc.auditing.findings import Finding
+from dpcalc.base_result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditResult:
+class AuditResult(Result):
     """What a training's code was measured to do, beside what is declared."""
 
     passed: bool | None

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dpcalc import rounding
+from dpcalc.base_result import Result
 from dpcalc.budget.measures import Measure
 from dpcalc.plans.plan import Alarm
 from dpcalc.plans.requirements import Requirement
@@ -50,7 +51,7 @@ class Fix:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckResult:
+class CheckResult(Result):
     """What all of a plan's stages spend together, against its budget."""
 
     passed: bool
@@ -70,6 +71,8 @@ class CheckResult:
     adjacency: Adjacency
     group_size: int
     level: Level
+    unit: str | None
+    """The plan's own word for whoever is protected, such as "person"."""
     worst_client: str | None
     method: str
     tolerance: float
@@ -126,7 +129,7 @@ NO_FIX = "Raise the sigma or cut the epochs of the costliest stages, and run the
 
 
 @dataclass(frozen=True, kw_only=True)
-class DraftResult:
+class DraftResult(Result):
     """A plan that was drafted from a job's config, and is not yet checked."""
 
     plan: str

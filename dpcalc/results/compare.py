@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dpcalc.accounting.methods import Kind
+from dpcalc.base_result import Result
 from dpcalc.runs.samplers import Adjacency
 
 
@@ -25,7 +26,7 @@ class ComparisonRow:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class Comparison(Result):
     """The accounting methods side by side."""
 
     rows: tuple[ComparisonRow, ...]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dpcalc.accounting.methods import Kind
+from dpcalc.base_result import Result
 from dpcalc.budget.measures import Measure
 from dpcalc.runs.federation import ClientSampling, Weights
 from dpcalc.runs.samplers import Adjacency
@@ -29,7 +30,7 @@ class ClientRow:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FederatedResult:
+class FederatedResult(Result):
     """What a federation spends. A field that does not apply at its level is None."""
 
     epsilon: float

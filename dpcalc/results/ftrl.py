@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from dpcalc.base_result import Result
 from dpcalc.budget.measures import Measure
 from dpcalc.runs.samplers import Adjacency
 
@@ -26,7 +27,7 @@ class StrategyRow:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FtrlResult:
+class FtrlResult(Result):
     """DP-SGD and correlated noise at one budget."""
 
     rows: tuple[StrategyRow, ...]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from dpcalc.base_result import Result
 from dpcalc.runs.samplers import Adjacency
 
 Unknown = Literal["run", "epsilon", "delta", "mu"]
@@ -19,7 +20,7 @@ class AttackRow:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GdpResult:
+class GdpResult(Result):
     """A run, or a conversion, in Gaussian differential privacy. Without a run, the run's fields are None."""
 
     question: Unknown

@@ -1,8 +1,10 @@
 """What the functions for one run return."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from dpcalc.accounting.methods import Kind
+from dpcalc.base_result import Result
 from dpcalc.budget.measures import Measure
 from dpcalc.runs.samplers import Adjacency
 
@@ -44,7 +46,7 @@ class Guarantee:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EpsilonResult(Guarantee):
+class EpsilonResult(Guarantee, Result):
     """What a run spends at a given delta."""
 
     max_epsilon: float | None
@@ -53,7 +55,7 @@ class EpsilonResult(Guarantee):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeltaResult(Guarantee):
+class DeltaResult(Guarantee, Result):
     """What a run spends at a given epsilon. Here `delta` is the upper bound."""
 
     delta_lower: float | None
@@ -61,9 +63,10 @@ class DeltaResult(Guarantee):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SolvedResult(Guarantee):
+class SolvedResult(Guarantee, Result):
     """The run that just meets a target. Among stages, sigma, q and the length are the solved one's."""
 
+    solved: Literal["sigma", "epochs", "batch_size"]
     sigma: float
     scale: float | None = None
     """Where a Laplace stage was solved. `sigma`, as its noise multiplier, is then the same."""
@@ -78,7 +81,7 @@ class SolvedResult(Guarantee):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrialsResult:
+class TrialsResult(Result):
     """How many trials to run, and the law that it was drawn from."""
 
     trials: int

@@ -111,10 +111,10 @@ def closest(word: str, known: Iterable[str]) -> str | None:
     return next(iter(get_close_matches(word.lower(), list(known), n=1)), None)
 
 
-def either(words: Iterable[str]) -> str:
+def either(words: Iterable[str], joined_by: str = "or") -> str:
     """The words as alternatives: a, b or c."""
     *others, last = words
-    return f"{', '.join(others)} or {last}" if others else last
+    return f"{', '.join(others)} {joined_by} {last}" if others else last
 
 
 def shown(value: object) -> str:

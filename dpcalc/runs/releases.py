@@ -42,7 +42,7 @@ class Release(Stage):
                 "Releases that cover the unit": "Their numbers refer to the unit and the adjacency above."
             }
         return {
-            "Releases": "Their numbers are for one added or removed record, or client if that is the unit, "
+            "Releases": "Their numbers are for one added or removed {level}, "
             "and are scaled to the unit and the adjacency above."
         }
 

@@ -43,7 +43,7 @@ class Stage(ABC):
 
     @abstractmethod
     def assumptions(self) -> dict[str, str]:
-        """What a privacy statement says that it assumes, by topic."""
+        """What a privacy statement says that it assumes, by topic. {level} stands for record or client."""
 
     @property
     def total_steps(self) -> int:

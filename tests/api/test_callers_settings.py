@@ -56,6 +56,7 @@ def refusal(folder):
 
 
 QUESTIONS = {
+    "explore": drawn(dpcalc.explore, dataset_size=5000, epochs=2, batch_size="50:800:x4", epsilon="1:2:0.5"),
     "epsilon": lambda _: [
         dpcalc.epsilon(**RUN),
         dpcalc.epsilon(**RUN, group_size=20, delta=1e-30),

@@ -14,7 +14,7 @@ def sigma(stage: DpSgd, run: Run, mu: float) -> float:
     """The noise at which the stage is about `mu`-GDP."""
     if stage.sampler == Shuffle():
         return _sensitivity(stage, run) * math.sqrt(stage.passes) / mu
-    per_step = (mu / stage.q) ** 2 / stage.steps
+    per_step = (mu / stage.q) ** 2 / max(stage.steps, 1)
     return _sensitivity(stage, run) / math.sqrt(math.log1p(per_step))
 
 

@@ -19,4 +19,4 @@ from dpcalc.report import spending
 )
 def run(output: Output, **options: Any) -> None:
     """The largest batch that meets a target."""
-    output.show(spending.batch_size_report(dpcalc.batch_size(**options)))
+    output.show(spending.solved_report(dpcalc.batch_size(**options)))

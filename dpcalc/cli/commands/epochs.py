@@ -19,4 +19,4 @@ from dpcalc.report import spending
 )
 def run(output: Output, **options: Any) -> None:
     """The longest run that meets a target."""
-    output.show(spending.epochs_report(dpcalc.epochs(**options)))
+    output.show(spending.solved_report(dpcalc.epochs(**options)))

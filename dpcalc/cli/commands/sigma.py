@@ -19,4 +19,4 @@ from dpcalc.report import spending
 )
 def run(output: Output, **options: Any) -> None:
     """The least noise that meets a target."""
-    output.show(spending.sigma_report(dpcalc.sigma(**options)))
+    output.show(spending.solved_report(dpcalc.sigma(**options)))

@@ -43,6 +43,13 @@ def privacy_section(result: Calibration) -> Section:
     return Section(title="Score against epsilon", body=body)
 
 
+def score_chart(result: Calibration) -> Chart:
+    """The validation score against epsilon or, where no level has a guarantee, against sigma."""
+    score, scale = score_axis(result)
+    chart = _chart(result, "epsilon", "val_score", f"Validation {score}", scale)
+    return chart if chart.lines else _chart(result, "sigma", "val_score", chart.title, scale)
+
+
 def _chart(result: Calibration, across: str, metric: str, title: str, scale: float = 1) -> Chart:
     """One metric against the attribute `across`. It has no lines if no level has both."""
 

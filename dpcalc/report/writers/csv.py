@@ -7,33 +7,24 @@ Where both have a key, the whole result's is named `overall_<key>`. Any other re
 import csv
 import io
 import json
-from collections.abc import Iterator
-from typing import Any
 
 from dpcalc.report.model import Report
-from dpcalc.report.records import plain
+from dpcalc.report.records import flat, plain
 from dpcalc.report.text import inert, inert_json
 
 
 def write(report: Report) -> str:
     record = plain(report.result)
-    rows = [dict(_flat(row)) for row in record.pop("rows", None) or [{}]]
+    rows = [dict(flat(row)) for row in record.pop("rows", None) or [{}]]
     keys = dict.fromkeys(key for row in rows for key in row)
-    whole = {f"overall_{key}" if key in keys else key: cell for key, cell in _flat(record)}
+    whole = {f"overall_{key}" if key in keys else key: cell for key, cell in flat(record)}
     titles = [*keys, *whole]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_cell, titles))
-    writer.writerows([*(row.get(key) for key in keys), *whole.values()] for row in rows)
+    shared = list(map(_cell, whole.values()))
+    writer.writerows([*(_cell(row.get(key)) for key in keys), *shared] for row in rows)
     return text.getvalue()
-
-
-def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}_")
-        else:
-            yield prefix + key, _cell(value)
 
 
 def _cell(value: object) -> object:

@@ -8,7 +8,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from dpcalc.report.model import Block, Facts, Heading, Listing, Report, Table
+from dpcalc.report.model import Block, Facts, Heading, Listing, Report, Table, is_warning
 from dpcalc.report.text import inert
 from dpcalc.version import __version__
 
@@ -59,6 +59,7 @@ def _environment() -> Environment:
         finalize=lambda value: inert(value) if type(value) is str else value,
     )
     environment.filters |= {"prose": _prose, "figure": _figure, "kind": _kind}
+    environment.tests["warning"] = is_warning
     return environment
 
 

@@ -1,0 +1,164 @@
+"""The report of `dpcalc explore`: a line for each combination, with one short list across the columns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from dpcalc import rounding
+from dpcalc.budget.measures import MEASURES
+from dpcalc.report import assumptions
+from dpcalc.report.model import MISSING, Block, Column, Report, Table
+from dpcalc.results.explore import ENOUGH_RATIO, Exploration, ExploreRow
+from dpcalc.runs.parsing import either
+
+ANSWERS = {
+    "epsilon": "epsilon",
+    "sigma": "least sigma",
+    "epochs": "most epochs",
+    "batch_size": "largest batch",
+}
+_MOST_ACROSS = 10
+_ERRORS_SHOWN = 5
+_NO_ANSWER = "no answer"
+
+_Shown = Callable[[ExploreRow], str]
+
+
+def explore_report(result: Exploration) -> Report:
+    """The answer of `dpcalc explore`."""
+    answered = [row for row in result.rows if row.error is None]
+    columns: dict[str, _Shown] = {ANSWERS[result.solved].capitalize(): lambda row: _answer(result, row)}
+    if result.batch_axis() and any(row.noise_on_mean is not None for row in answered):
+        columns["Noise on the mean"] = _noise
+    if any(row.noise_ratio for row in answered):
+        columns["Noise ratio"] = _ratio
+    across = _across(result)
+    blocks: list[Block] = []
+    if across is None:
+        blocks.append(_table(result, None, columns))
+    else:
+        for title, show in columns.items():
+            blocks += [f"{title}:" if blocks else "", _table(result, across, {title: show})]
+    if "Noise on the mean" in columns:
+        blocks.append(_reading(answered))
+    blocks += [_errors(result), fixed_facts(result)]
+    by = f", by {either(map(words, result.axes), 'and')}" if result.axes else ""
+    return Report(
+        result=result,
+        headline=f"{ANSWERS[result.solved].capitalize()}{by}",
+        blocks=[block for block in blocks if block],
+        notes=result.notes,
+    )
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return f"{value:,}" if isinstance(value, int) else rounding.nearest(value, 9)
+
+
+def cell_name(varied: Mapping[str, Any]) -> str:
+    return ", ".join(f"{words(name)} {value_text(value)}" for name, value in varied.items())
+
+
+def fixed_facts(result: Exploration) -> dict[str, str]:
+    """What the axes do not show. A default can differ between cells, and then each of its values is named."""
+    answered = [row for row in result.rows if row.error is None]
+
+    def values(name: str) -> list[Any]:
+        found = dict.fromkeys(getattr(row, name) for row in answered or result.rows)
+        return [] if name in result.axes or name == result.solved else [each for each in found if each]
+
+    names = ["dataset_size", "batch_size" if values("batch_size") else "q", "max_batch_size", "sigma"]
+    names += ["epochs" if len(values("epochs")) == 1 else "steps", "group_size", "tuning_trials"]
+    run = {name: found[0] for name in names if len(found := values(name)) == 1}
+    if run.get("group_size") == 1:
+        del run["group_size"]
+    targets = {row.target: row.target_value for row in result.rows if row.target not in (None, *result.axes)}
+    facts = {
+        "Run": cell_name(run),
+        "Target": cell_name({str(name): value for name, value in targets.items()}),
+    }
+    for name in ("delta", "sampling", "adjacency"):
+        if found := values(name):
+            by_cell = ": each cell's default" if len(found) > 1 else ""
+            facts[name.capitalize()] = either(map(value_text, found)) + by_cell
+    if "sampling" not in result.axes and any(row.epsilon_if_shuffled and row.q != 1 for row in answered):
+        facts["Sampling"] = f"{facts.get('Sampling', 'poisson')}, so not for a loader that shuffles"
+    methods = dict.fromkeys(assumptions.method(row.method, str(row.kind)) for row in answered if row.method)
+    facts["Method"] = "; ".join(methods)
+    return {label: text for label, text in facts.items() if text}
+
+
+def _across(result: Exploration) -> str | None:
+    """The axis whose values head the columns: the target's if it is short, or else the shortest."""
+    short = [
+        name
+        for name, values in result.axes.items()
+        if len(values) <= _MOST_ACROSS and name != result.batch_axis()
+    ]
+    if len(result.axes) < 2 or not short:
+        return None
+    return min(short, key=lambda name: (name not in MEASURES, len(result.axes[name])))
+
+
+def _table(result: Exploration, across: str | None, shown: Mapping[str, _Shown]) -> Table:
+    down = [name for name in result.axes if name != across]
+    lines: dict[tuple[object, ...], list[ExploreRow]] = {}
+    for row in result.rows:
+        lines.setdefault(tuple(row.varied[name] for name in down), []).append(row)
+
+    def key_column(name: str) -> Column:
+        return Column(
+            title=words(name).capitalize(),
+            value=lambda line: value_text(line[0].varied[name]),
+            numeric=not isinstance(result.axes[name][0], str),
+        )
+
+    def answer_column(title: str, show: _Shown, place: int) -> Column:
+        if across is not None:
+            title = cell_name({across: result.axes[across][place]})
+        return Column(title=title, value=lambda line: _NO_ANSWER if line[place].error else show(line[place]))
+
+    places = range(len(result.axes[across]) if across else 1)
+    answers = [answer_column(title, show, place) for title, show in shown.items() for place in places]
+    return Table(columns=[*map(key_column, down), *answers], rows=list(lines.values()), keys=len(down))
+
+
+def _answer(result: Exploration, row: ExploreRow) -> str:
+    value = getattr(row, result.solved)
+    if result.solved == "epsilon":
+        return rounding.up(value, rounding.digits_for(row.tolerance or 1))
+    return f"{value:,}" if isinstance(value, int) else rounding.exact(value)
+
+
+def _noise(row: ExploreRow) -> str:
+    return MISSING if row.noise_on_mean is None else f"{row.noise_on_mean:.2e}"
+
+
+def _ratio(row: ExploreRow) -> str:
+    if row.noise_ratio is None:
+        return MISSING
+    return f"{'* ' if row.batch_is_enough else ''}{row.noise_ratio:.2f}"
+
+
+def _reading(answered: Sequence[ExploreRow]) -> str:
+    said = "The noise on the mean gradient is sigma over the batch size."
+    if not any(row.noise_ratio for row in answered):
+        return said
+    said += " The ratio is the noise in the average of all steps, over what full batches would leave."
+    limit = rounding.exact(ENOUGH_RATIO)
+    if any(row.batch_is_enough for row in answered):
+        return f"{said} A star marks a ratio of {limit} or less, where a larger batch stops paying."
+    return f"{said} A larger batch pays until that is about {limit}, which none of these reaches."
+
+
+def _errors(result: Exploration) -> list[str]:
+    failed = [row for row in result.rows if row.error]
+    said = [f"{cell_name(row.varied) or 'No answer'}: {row.error}" for row in failed[:_ERRORS_SHOWN]]
+    if more := len(failed) - len(said):
+        said.append(f"JSON and CSV give the reason for {rounding.counted(more, 'more cell')}.")
+    return said
