@@ -17,6 +17,8 @@ from dpcalc.auditing.step_checks import StepAudit
 from dpcalc.runs.samplers import Sampler
 from dpcalc.training.models import import_named
 
+_ESTIMATED = "The data set's size was estimated from the batches. Give `dataset_size` for an exact epsilon."
+
 
 @dataclass(frozen=True, kw_only=True)
 class Audit:
@@ -44,15 +46,16 @@ def run_audit(build: str | Callable[[], object], declared: Declaration) -> Audit
         sizes = {max(size // (bench.calls * ranks.count()), 1) for size in drawn.sizes.tolist()}
         step = StepAudit(bench, declared, sizes if has_public_sizes else None)
         findings = [*_until_an_error(step.findings()), sampling, sampling_checks.rate(drawn, declared)]
+        records, error = sampling_checks.dataset_size(drawn, declared)
         return Audit(
             findings=sorted(findings, key=lambda finding: finding.check != "sigma"),
             sigma=step.sigma,
             sampler=sampler,
             batch_size=float(drawn.sizes.max() if has_public_sizes else drawn.sizes.mean()),
-            dataset_size=sampling_checks.dataset_size(drawn, declared),
+            dataset_size=records,
             steps=bench.steps,
             ranks=ranks.count(),
-            notes=step.notes,
+            notes=[*step.notes, _ESTIMATED] if error else step.notes,
         )
 
 

@@ -7,7 +7,8 @@ import sysconfig
 import zlib
 from collections import deque
 from collections.abc import Iterable
-from types import FunctionType, ModuleType
+from itertools import chain
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -90,15 +91,20 @@ def _as_bytes(state: Any) -> bytes:
 
 def _held_by(item: object) -> Iterable[object]:
     if isinstance(item, FunctionType):
-        named = [value for name, value in item.__globals__.items() if not name.startswith("__")]
-        own = named if is_users(item.__code__.co_filename) else []
-        return [item.__closure__, item.__defaults__, item.__kwdefaults__, *own]
+        names = _names_in(item.__code__) if is_users(item.__code__.co_filename) else []
+        return [item.__closure__, item.__defaults__, item.__kwdefaults__, *map(item.__globals__.get, names)]
     if isinstance(item, ModuleType | type):
         module = item if isinstance(item, ModuleType) else sys.modules.get(item.__module__)
         file = vars(module).get("__file__") if module else None
-        return list(vars(item).values()) if file and is_users(file) else []
+        own = vars(item) if file and is_users(file) else {}
+        return [value for name, value in own.items() if name != "__builtins__"]
     return gc.get_referents(item)[:1000]  # A longer container holds data.
 
 
+def _names_in(code: CodeType) -> list[str]:
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return [*code.co_names, *chain.from_iterable(inner)]
+
+
 def is_users(file: str) -> bool:
-    return not file.startswith(_LIBRARIES)
+    return not file.startswith((*_LIBRARIES, "<frozen"))

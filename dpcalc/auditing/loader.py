@@ -38,6 +38,10 @@ class Drawn:
         return np.array(list(map(len, self.batches)))
 
     @cached_property
+    def has_record_twice_in_a_batch(self) -> bool:
+        return any(len(np.unique(batch)) < len(batch) for batch in self.batches)
+
+    @cached_property
     def joins(self) -> Records:
         """How many batches each record that was seen is in."""
         return np.unique(np.concatenate(self.batches), return_counts=True)[1]

@@ -15,6 +15,7 @@ from dpcalc.auditing.noise_tests import is_plausible
 from dpcalc.runs.samplers import SAMPLERS, BallsInBins, Fixed, Poisson, Sampler, Shuffle, Truncated
 
 _LEAST_BATCHES = 20
+_LEAST_REPEATS = 200
 _UNKNOWN = "The loader is no plain DataLoader, so records are known only by their content."
 
 
@@ -29,32 +30,36 @@ def has_public_sizes(sampler: Sampler) -> bool:
     return isinstance(sampler, Shuffle | Fixed)
 
 
-def dataset_size(drawn: Drawn, declared: Declaration) -> int | None:
-    """The loader's own. Without one, the count of records if nearly all were seen, or else the declared."""
-    if drawn.dataset_size:
-        return drawn.dataset_size
-    if (drawn.joins == 1).sum() <= 0.002 * len(drawn.joins) and not declared.dataset_size:
-        # Equal records count once, but an epoch holds the data set once on average.
-        in_epoch = drawn.sizes.sum() / len(drawn.epochs) if drawn.are_whole else 0
-        return round(in_epoch) if in_epoch > 1.1 * len(drawn.joins) else len(drawn.joins)
-    return declared.dataset_size
+def dataset_size(drawn: Drawn, declared: Declaration) -> tuple[int | None, float]:
+    """The loader's own, or else the declared one, or else an estimate. Then its relative error."""
+    if known := drawn.dataset_size or declared.dataset_size:
+        return known, 0
+    repeats = int(drawn.joins.sum()) - len(drawn.joins)
+    if repeats < _LEAST_REPEATS or drawn.has_record_twice_in_a_batch:
+        return None, 0
+    # Good and Turing: the records that came once show how many never came.
+    unseen = (drawn.joins == 1).sum() / drawn.joins.sum()
+    return round(len(drawn.joins) / (1 - unseen)), 6 / math.sqrt(repeats) + min(unseen, 0.1)
 
 
 def rate(drawn: Drawn, declared: Declaration) -> Finding:
-    records, sizes = dataset_size(drawn, declared), drawn.sizes
+    (records, error), sizes = dataset_size(drawn, declared), drawn.sizes
     if declared.batch_size and not (declared.dataset_size and records):
-        expected = declared.batch_size
+        expected = most = declared.batch_size
     elif declared.q and records:
         expected = declared.q * records
+        most = expected * (1 + error)
     else:
         return Finding(
             "batch-size", None, "The data set's size is unknown. Give the batch size in place of q."
         )
     # A loader with ceil(N/B) batches an epoch, as Opacus's is, samples a little less.
-    least = records / math.ceil(records / expected - 1e-9) if records else expected * 0.98
+    batches = records / expected if records else len(drawn.epochs[0])
+    least = expected * batches / (math.ceil(batches - 1e-9) if records and not error else batches + 1)
+    least *= expected / most
     if has_public_sizes(declared.sampler):
         size = float(sizes.max())
-        fits = math.floor(least) <= size <= math.ceil(expected)
+        fits = math.floor(least) <= size <= math.ceil(most)
     else:
         size, population = float(sizes.mean()), records or 10**6 * math.ceil(expected)
         if declared.max_batch_size:
@@ -64,9 +69,7 @@ def rate(drawn: Drawn, declared: Declaration) -> Finding:
             )
         # Past 2**31 trials, Poisson's law stands in for the binomial, which is the narrower.
         trials = min(len(sizes) * population, 2**31 - 1)
-        fits = is_plausible(
-            int(sizes.sum()), trials, *(len(sizes) * each / trials for each in (least, expected))
-        )
+        fits = is_plausible(int(sizes.sum()), trials, *(len(sizes) * each / trials for each in (least, most)))
     of_all = f" of {records:,}" if records else ""
     detail = f"An update holds {size:,.4g} records{of_all}, and the declared rate makes that {expected:,.4g}."
     if fits:
@@ -99,13 +102,14 @@ def sampling(drawn: Drawn, declared: Declaration) -> tuple[Finding, Sampler | No
             else "The loader has a sampler of another kind, weighs its records, or is seeded in each epoch."
         )
         return Finding("sampling", False, f"This is not {name} sampling. {sure[0].words}", cause), fitting
+    lacks_size = not dataset_size(drawn, declared)[0] and not isinstance(declared.sampler, Shuffle)
     if faults:
         doubt = f"{faults[0].words} {_UNKNOWN} Some may be equal."
     elif isinstance(declared.sampler, Shuffle) and len(drawn.epochs) == 1:
         doubt = None
     elif count < _LEAST_BATCHES:
         doubt = f"The loader gave only {count} batches."
-    elif not drawn.are_indices and (drawn.joins.max() == 1 or not dataset_size(drawn, declared)):
+    elif not drawn.are_indices and (drawn.joins.max() == 1 or lacks_size):
         doubt = f"{_UNKNOWN} Too few came twice to follow them."
     else:
         doubt = None
@@ -115,24 +119,24 @@ def sampling(drawn: Drawn, declared: Declaration) -> tuple[Finding, Sampler | No
 
 
 def _faults(drawn: Drawn, declared: Declaration) -> Iterator[_Fault]:
-    sampler, records = declared.sampler, dataset_size(drawn, declared)
+    sampler, (records, error) = declared.sampler, dataset_size(drawn, declared)
     match sampler:
         case Poisson() | Truncated():
             cap = declared.max_batch_size if sampler.capped else None
             if cap and drawn.sizes.max() > cap:
                 yield _Fault(f"A batch has {drawn.sizes.max():,} records, above the cap of {cap:,}.")
             yield from _binomial_sizes(drawn, records, cap, declared.batch_size)
-            yield from _independent_batches(drawn, records)
+            yield from _independent_batches(drawn, records, error)
         case Fixed():
             if np.ptp(drawn.sizes):
                 yield _Fault(f"Batches have from {drawn.sizes.min():,} to {drawn.sizes.max():,} records.")
-            yield from _independent_batches(drawn, records)
+            yield from _independent_batches(drawn, records, error)
         case Shuffle():
             yield from _once_an_epoch(drawn)
         case BallsInBins():
             yield from _once_an_epoch(drawn)
             yield from _binomial_sizes(drawn, records)
-            yield from _fresh_epochs(drawn, records) if records else ()
+            yield from _fresh_epochs(drawn, records, error) if records else ()
         case _:
             assert_never(sampler)
 
@@ -160,8 +164,8 @@ def _binomial_sizes(
             )
 
 
-def _independent_batches(drawn: Drawn, records: int | None) -> Iterator[_Fault]:
-    if any(len(np.unique(batch)) < len(batch) for batch in drawn.batches):
+def _independent_batches(drawn: Drawn, records: int | None, error: float) -> Iterator[_Fault]:
+    if drawn.has_record_twice_in_a_batch:
         yield _Fault("A batch holds a record twice.", may_be_equal_records=True)
     if not records or (not drawn.are_indices and drawn.joins.max() == 1 and len(drawn.epochs) > 1):
         return
@@ -172,21 +176,24 @@ def _independent_batches(drawn: Drawn, records: int | None) -> Iterator[_Fault]:
             again += len(seen.intersection(batch.tolist()))
             expected += len(batch) * min(len(seen) / records, 1)
             seen.update(batch.tolist())
-    if _is_far(again, expected):
+    if _is_far(again, expected, error):
         words = f"Records came again within an epoch {again:,} times, where {expected:,.0f} are expected."
         yield _Fault(words, may_be_equal_records=again > expected)
-    yield from _fresh_epochs(drawn, records)
+    yield from _fresh_epochs(drawn, records, error)
     batches, most = len(drawn.sizes), int(drawn.joins.max())
-    if special.bdtrc(most - 1, batches, min(1.05 * drawn.sizes.mean() / records, 1)) < ALPHA / records:
+    if (
+        special.bdtrc(most - 1, batches, min((1.05 + error) * drawn.sizes.mean() / records, 1))
+        < ALPHA / records
+    ):
         words = f"One record is in {most:,} of {batches:,} batches, which is far more than its share."
         yield _Fault(words, may_be_equal_records=True)
 
 
-def _fresh_epochs(drawn: Drawn, records: int) -> Iterator[_Fault]:
+def _fresh_epochs(drawn: Drawn, records: int, error: float) -> Iterator[_Fault]:
     pairs = [pair for epochs in pairwise(drawn.epochs) for pair in zip(*epochs, strict=False)]
     shared = sum(len(np.intersect1d(*pair)) for pair in pairs)
     expected = sum(len(first) * len(second) for first, second in pairs) / records
-    if shared > expected and _is_far(shared, expected):
+    if shared > expected and _is_far(shared, expected, error):
         words = (
             f"Epochs repeat their batches: {shared:,} records kept their place, where {expected:,.0f} should."
         )
@@ -204,6 +211,7 @@ def _once_an_epoch(drawn: Drawn) -> Iterator[_Fault]:
         yield _Fault("A record is in one epoch twice.", may_be_equal_records=True)
 
 
-def _is_far(count: int, expected: float) -> bool:
+def _is_far(count: int, expected: float, error: float) -> bool:
     """Chernoff's bound, which holds for sums of draws without replacement."""
-    return bool(special.kl_div(count, expected) > math.log(2 / ALPHA))
+    nearest = np.clip(count, expected / (1 + error), expected * (1 + error))
+    return bool(special.kl_div(count, nearest) > math.log(2 / ALPHA))

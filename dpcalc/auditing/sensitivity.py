@@ -59,14 +59,17 @@ class Contributions:
         self.found = [self._among_others(pool.take(1), SILENT)]
         records = [*extreme_records(pool), *(pool.take(1, start) for start in range(1, 4))]
         self._try(records, SILENT)
+        gains = [0.1, 3.0, 10.0, 100.0]
         with suppress(JobError):
             loud = self._among_others(pool.take(1), LOUD)
             louder = self._among_others(pool.take(1), Control(gain=30 * LOUD.gain))
             # A step that takes its norms from a formula does not see the gain, which then proves nothing.
             self.levels_off = louder.norm <= 1.05 * loud.norm and self._hears_gain(loud)
+            if louder.norm < 0.9 * loud.norm:  # As with a squared norm, the worst gradient is a middling one.
+                gains = [1.2**power for power in range(-25, 26)]
         if self.levels_off:
             self._try(records, LOUD)
-            for gain in (0.1, 3.0, 10.0, 100.0):
+            for gain in gains:
                 self._try([pool.take(1)], Control(gain=gain))
         if not self.keeps_size:
             worst = self.largest

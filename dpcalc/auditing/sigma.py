@@ -81,11 +81,17 @@ def averaged(records: Contributions, deviations: Array, most: Array) -> Measured
             return (mean(record.take(size), control) - mean(record.take(size), MUTE)) / size / ranks.count()
         return (mean(record.take(size + 2), control) - mean(record.take(2), control)) / size / ranks.count()
 
+    def roughly(record: Batch) -> float:
+        try:
+            return float((bench.update(record.take(size)).values / scales).norm())
+        except JobError:
+            return 0.0
+
     try:
         record, control = bench.pool.take(1), LOUD
         loud, louder = (bench.update(record.take(size), Control(gain=gain)).values for gain in (1e4, 1e8))
         if louder.norm() > 10 * loud.norm() or not bench.update(record.take(size)).seen.has_backward:
-            record, control = next(extreme_records(bench.pool)), SILENT
+            record, control = max(extreme_records(bench.pool), key=roughly), SILENT
         direction, again = signal(record, control), signal(record, control)
     except JobError:
         return Measured(estimate=None, most=math.inf, doubt=doubt)

@@ -107,6 +107,14 @@ FAULTY = {
     "half the noise on one bias": (by_hand(scale=lambda place, **_: 0.5 if place == 3 else 1), "sigma"),
     "off by the batch size": (by_hand(scale=lambda **_: 1 / BATCH), "sigma"),
     "no clipping": (by_hand(clip=lambda each: [one.sum(0) for one in each]), "sigma"),
+    "clipped by the squared norm": (
+        by_hand(clip=lambda each: loops.summed(each, (CLIP / loops.norms(each) ** 2).clamp(max=1))),
+        "sigma",
+    ),
+    "half the noise, urandom, tiny": (
+        by_hand(**TINY, gradients=loops.by_formula, noise=loops.from_urandom, scale=lambda **_: 0.5),
+        "sigma",
+    ),
     "each layer clipped": (by_hand(clip=loops.clip_layers), "sigma"),
     "ghost ignores the clip norm": (
         with_opacus(grad_sample_mode="ghost", spoil=lambda model, _: setattr(model, "max_grad_norm", 1.0)),
