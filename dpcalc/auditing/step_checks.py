@@ -118,9 +118,8 @@ class StepAudit:
         return len(moves) == 1 or bool(moves.std() > 1e-3 * moves.mean())
 
     def _buffers(self) -> Finding:
-        other = self.bench.pool.take(2, start=1).take(
-            len(self.full) if self.sizes else len(self.full) // 2 + 2
-        )
+        size = len(self.full) if self.sizes else len(self.full) // 2 + 2
+        other = self.bench.pool.take(2, start=1).take(size)
         first, reseeded, changed = (
             self.bench.update(batch, Control(seed=seed, level=None)).others
             for batch, seed in ((self.full, 1), (self.full, 2), (other, 1))
