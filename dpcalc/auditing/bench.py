@@ -142,7 +142,8 @@ class Bench:
             update = ranks.of_first(self._read(job.model, optimizers, draws.seen))
             if not update.values.isfinite().all():
                 raise JobError("`step` made an update that is not finite.", "Check its loss and its noise.")
-            yield replace(update, seen=draws.seen)
+            # Ranks must decide alike, so only the run that compares their seeds sees each one's own draws.
+            yield replace(update, seen=draws.seen) if control.seed is None else update
 
     def _call(self, job: Job, batch: Batch, modes: Sequence[Any] = ()) -> None:
         self.steps += 1

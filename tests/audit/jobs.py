@@ -48,12 +48,15 @@ if __name__ == "__main__":
     import json
     import sys
 
+    from opacus.distributed import DifferentiallyPrivateDistributedDataParallel as Parallel
+
     import dpcalc
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     distributed.init_process_group("gloo", f"file://{sys.argv[1]}", rank=int(sys.argv[2]), world_size=2)
     torch.manual_seed(distributed.get_rank())
     builds = (
+        loops.with_opacus(model=lambda: Parallel(loops.mlp())),
         on_ranks(own_seeds=True),
         on_ranks(own_seeds=False),
         on_ranks(own_seeds=False, noise_after_the_sum=True),

@@ -136,12 +136,12 @@ def test_ranks_may_share_noise_only_after_their_sum(tmp_path):
     root = Path(__file__).parents[2]
     ranks = [subprocess.Popen([*command, rank], stdout=subprocess.PIPE, cwd=root) for rank in "01"]
     try:
-        own, shared, after = json.loads(ranks[0].communicate(timeout=300)[0].splitlines()[-1])
+        opacus, own, shared, after = json.loads(ranks[0].communicate(timeout=300)[0].splitlines()[-1])
     finally:
         for rank in ranks:
             rank.kill()
             rank.communicate()
-    assert [own, after] == 2 * [[pytest.approx(loops.SIGMA, rel=0.05), []]]
+    assert [opacus, own, after] == 3 * [[pytest.approx(loops.SIGMA, rel=0.05), []]]
     assert shared[1] == ["fresh-ranks"]
 
 
