@@ -73,8 +73,7 @@ def _chart(run: Run, meter: Meter, result: FederatedResult) -> figures.Chart:
     coarse = meter.for_drawing()
 
     def epsilon_after(client: int, rounds: int) -> float:
-        own = run.clients[client]
-        shorter = _federation(run).training(replace(own, rounds=min(rounds, own.rounds)))
+        shorter = _federation(run).training(run.clients[client], after=rounds)
         return coarse.epsilon(run.with_stage(0, shorter)).upper if rounds else 0.0
 
     return chart(result, epsilon_after)
