@@ -20,6 +20,7 @@ from dpcalc.options.stages import MECHANISMS, mechanism_of
 from dpcalc.report.charts.explore import axis_to_draw, drawing
 from dpcalc.results.explore import Exploration, ExploreRow, Solved
 from dpcalc.results.run import Guarantee
+from dpcalc.runs.parsing import either
 from dpcalc.runs.samplers import SAMPLERS
 
 _ROW_KEYS = {field.name for field in fields(ExploreRow)}
@@ -80,7 +81,7 @@ def _left_out(values: Values, stages: Sequence[object] | None) -> Solved:
     if not missing:
         raise InputError(f"Leave out the one to solve for: `{target}`, `sigma`, the length or the batch.")
     if len(missing) > 1:
-        names = " and ".join(f"`{name}`" for name in missing)
+        names = either((f"`{name}`" for name in missing), "and")
         raise InputError(f"{names} are left out, and only one can be solved for. Give all but one.")
     return missing[0]
 

@@ -132,7 +132,8 @@ def axes_of(values: Values, stages: Sequence[object]) -> list[Axis]:
                 option = options_of(keys).get(main_names(keys).get(key, ""))
                 if option and can_vary(option.kind) and value is not None and key != "mechanism":
                     # A release has an epsilon and a delta of its own.
-                    name = key if len(stages) == 1 and key not in values else f"{label} {key}"
+                    is_clear = len(stages) == 1 and key not in {*values, "epsilon", "delta"}
+                    name = key if is_clear else f"{label} {key}"
                     choices = Choices(option.kind).read(key, value)
                     axes.append(Axis(name=name, key=key, stage=index, choices=choices))
     for name, option in options_of(ExploreOptions).items():

@@ -70,7 +70,8 @@ def fixed_facts(result: Exploration) -> dict[str, str]:
 
     def values(name: str) -> list[Any]:
         found = dict.fromkeys(getattr(row, name) for row in answered or result.rows)
-        return [] if name in result.axes or name == result.solved else [each for each in found if each]
+        is_shown = name in result.axes or name == result.solved
+        return [] if is_shown else [each for each in found if each is not None]
 
     names = ["dataset_size", "batch_size" if values("batch_size") else "q", "max_batch_size", "sigma"]
     names += ["epochs" if len(values("epochs")) == 1 else "steps", "group_size", "tuning_trials"]
@@ -113,7 +114,7 @@ def _table(result: Exploration, across: str | None, shown: Mapping[str, _Shown])
 
     def key_column(name: str) -> Column:
         return Column(
-            title=words(name).capitalize(),
+            title="q" if name == "q" else words(name).capitalize(),
             value=lambda line: value_text(line[0].varied[name]),
             numeric=not isinstance(result.axes[name][0], str),
         )
