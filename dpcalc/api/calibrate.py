@@ -77,7 +77,7 @@ def calibrate(
         )
     result = with_person_epsilon(result, settings, subject, sweep)
     result, plan = with_real_job(_with_warnings(result, settings), settings, sweep, subject.examples_per_row)
-    if plan and settings.pca:
+    if plan and plan.is_needed:
         result = replace(result, plan=plan_text(plan.stages, plan.budget, plan.remark))
     try:
         if settings.write_plan and plan:
@@ -102,7 +102,7 @@ def _drawing(result: Calibration) -> Drawing:
 def _with_warnings(result: Calibration, settings: Settings) -> Calibration:
     """Those that any command gives for such an epsilon or delta."""
     warnings = notes.on_epsilon(result.recommended.epsilon or 0)
-    if "dp-sgd" in settings.mechanism:
+    if settings.is_private:
         if result.federation and result.federation.level == "client":
             warnings += notes.on_delta(result.delta, result.federation.clients, "client")
         else:

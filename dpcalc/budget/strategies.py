@@ -10,7 +10,7 @@ from dpcalc.budget.targets import Target
 from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.run import compose
-from dpcalc.runs.toeplitz import Blt
+from dpcalc.runs.toeplitz import Blt, Column
 
 DEFAULT_BUFFERS = 4
 
@@ -30,9 +30,13 @@ def fitted(stage: DpSgd | DpFtrl, target: Target) -> Strategy:
     """The stage at the sigma that meets `target`, whatever its sigma is now."""
     fit = fitting.least_sigma(compose([stage], "zero-out"), 0, target)
     column = stage.column if isinstance(stage, DpFtrl) else (1.0,)
-    coefficients = blt.coefficients(column, stage.steps) if isinstance(column, Blt) else column
-    rmse = fit.value * banded.error(coefficients, stage.steps)
+    rmse = fit.value * error(column, stage.steps)
     return Strategy(stage=stage.with_sigma(fit.value), rmse=rmse, at_limit=fit.at_limit)
+
+
+def error(column: Column, steps: int) -> float:
+    """The `rmse` at a sigma of 1."""
+    return banded.error(blt.coefficients(column, steps) if isinstance(column, Blt) else column, steps)
 
 
 def banded_stage(steps: int, separation: int, participations: int, most_bands: int | None = None) -> DpFtrl:

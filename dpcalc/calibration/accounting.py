@@ -1,26 +1,33 @@
 """What a calibration's trainings release, as runs that can be accounted."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
 
+from dpcalc import samplers
 from dpcalc.accounting import bounds
 from dpcalc.accounting.methods import DEFAULT_TOLERANCE
 from dpcalc.calibration.federation_settings import FederationSettings
+from dpcalc.calibration.trials import Trial
+from dpcalc.errors import InputError
+from dpcalc.options.stages import read_stage
 from dpcalc.runs.describe_federation import describe_federation
+from dpcalc.runs.dp_ftrl import FIXED_ORDER, DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd, describe_dp_sgd
 from dpcalc.runs.releases import Gaussian
-from dpcalc.runs.run import Run
+from dpcalc.runs.run import Run, shared_adjacencies
 from dpcalc.runs.samplers import Adjacency, Poisson, Shuffle
 from dpcalc.runs.stages import Stage
+from dpcalc.runs.toeplitz import Blt
 
 _ROUGH_TOLERANCE = 5e-3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Exposure:
-    """What one training releases about one holder's data: Poisson steps, maybe after a private PCA."""
+    """What one training releases about one holder's data: noisy steps, maybe after a private PCA."""
 
     q: float
     sigma: float
@@ -29,24 +36,67 @@ class Exposure:
     whole_client: bool = False
     """Whether the steps are a server's rounds, which protect all of a client's data."""
     group_size: int = 1
+    stage: DpSgd | DpFtrl | None = None
+    """Those steps, where they are not Poisson's."""
+
+
+def stage_keys(trial: Trial, size: int) -> dict[str, object]:
+    """A private training on `size` examples in one place, in the words of a command and of a plan."""
+    batch = trial.batch_size
+    keys: dict[str, object] = {"dataset_size": size, "batch_size": batch}
+    if trial.sampling == "truncated":
+        keys = samplers.TruncatedPoisson(size, batch, max_batch_size=trial.max_batch_size).description()
+    elif trial.sampling == FIXED_ORDER:
+        apart = size // batch
+        keys = {"dataset_size": size, "min_separation": apart, "participations": -(-trial.steps // apart)}
+    keys |= {"sigma": trial.sigma, "steps": trial.steps}
+    if trial.sampling != "poisson":
+        keys["sampling"] = trial.sampling
+    if isinstance(trial.column, Blt):
+        keys |= {"buffer_decays": trial.column.decays, "output_scales": trial.column.scales}
+    elif trial.column:
+        keys["coefficients"] = trial.column
+    return keys | {"mechanism": trial.mechanism} if trial.column else keys
+
+
+def stage_of(trial: Trial, size: int) -> DpSgd | DpFtrl:
+    # A miniature's sigma can be below what a user may state.
+    stage = read_stage(stage_keys(trial, size) | {"sigma": 1})
+    assert isinstance(stage, DpSgd | DpFtrl)
+    return stage.with_sigma(trial.sigma)
 
 
 def run_of(exposures: Sequence[Exposure], *, repeat: int = 1) -> Run:
-    """Trainings on the same data, each `repeat` times."""
+    """Trainings on the same data, each `repeat` times. Those without a proven bound together are refused."""
     stages: list[Stage] = []
     whole_client = exposures[0].whole_client
     for each in exposures:
         if each.pca_sigma is not None:
             stages.append(Gaussian(sigma=each.pca_sigma, repeat=repeat))
-        if each.steps:
+        if each.stage:
+            stages.append(replace(each.stage, repeat=repeat))
+        elif each.steps:
             sampler = Shuffle() if whole_client else Poisson()
             stages.append(
                 DpSgd(
                     rate=Fraction(each.q), sigma=each.sigma, steps=each.steps, sampler=sampler, repeat=repeat
                 )
             )
-    adjacency: Adjacency = "zero-out" if whole_client else "add-remove"
+    # Every sampler has a bound under zero-out.
+    usual = shared_adjacencies({stage.usual_adjacencies for stage in stages})
+    adjacency: Adjacency = next(iter(usual), "zero-out")
+    for stage in stages:
+        stage.require_analysis(adjacency, exposures[0].group_size)
     return Run(stages=tuple(stages), adjacency=adjacency, group_size=exposures[0].group_size)
+
+
+def has_bound(exposures: Sequence[Exposure]) -> bool:
+    """Some samplers have none for a group."""
+    try:
+        run_of(exposures)
+    except InputError:
+        return False
+    return True
 
 
 @lru_cache(maxsize=16384)  # Clients that are alike cost one evaluation.
@@ -59,10 +109,21 @@ def epsilon_of(
     return float(bounds.epsilon(run, delta, tolerance).upper) if run.stages else 0.0
 
 
-def steps_of(size: int, batch_size: int, *, epochs: Fraction | None, steps: int | None) -> int:
-    """The steps of a run of one of the two lengths. A run that cannot be accounted is refused."""
+def epoch_steps(trial: Trial, size: int) -> Fraction:
+    """Those of one epoch on `size` examples. Some samplers pay for a whole epoch once it is begun."""
+    batches = Fraction(size, trial.batch_size)
+    if batches > 1 and trial.sampling == "balls-in-bins":
+        return Fraction(math.ceil(batches))
+    if batches > 1 and trial.sampling in ("shuffle", FIXED_ORDER):
+        return Fraction(math.floor(batches))
+    return batches
+
+
+def steps_of(trial: Trial, size: int, *, epochs: Fraction, steps: int | None) -> int:
+    """The `steps`, or else those of the `epochs`. A run that cannot be accounted is refused."""
     length = {"steps": steps} if steps else {"epochs": epochs}
-    return describe_dp_sgd({"dataset_size": size, "batch_size": batch_size, "sigma": 0, **length}).steps
+    describe_dp_sgd({"dataset_size": size, "batch_size": trial.batch_size, "sigma": 0, **length})
+    return steps or math.ceil(epochs * epoch_steps(trial, size))
 
 
 def per_round(settings: FederationSettings, sizes: Sequence[int], batch_size: int, rounds: int) -> int:

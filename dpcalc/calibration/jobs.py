@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from dpcalc.calibration.accounting import Exposure, epsilon_of
+from dpcalc.calibration.accounting import Exposure, epsilon_of, has_bound, stage_of
 from dpcalc.calibration.trials import Rounds, Trial
 
 
@@ -49,11 +49,12 @@ class Job:
             else trial.steps,
             pca_sigma=trial.pca_sigma if trial.pca else None,
             group_size=self.group_size,
+            stage=stage_of(trial, size) if trial.is_private and trial.sampling != "poisson" else None,
         )
 
     def epsilons(self) -> tuple[float, ...]:
-        """That of each holder, or none where the mechanism has no guarantee."""
-        if self.trial.mechanism != "dp-sgd":
+        """That of each holder. There is none for some mechanisms, or for a group under some samplers."""
+        if not (self.trial.is_private and has_bound(self.exposures[:1])):
             return ()
         return tuple(epsilon_of((exposure,), self.delta) for exposure in self.exposures)
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
+from itertools import product
 
 from dpcalc.calibration import accounting
 from dpcalc.calibration.federation_settings import FederationSettings
@@ -26,7 +27,7 @@ _LEAST_STEPS_ON_A_SMALL_PROXY = 500
 
 
 def outlines(settings: Settings, sizes: tuple[int, ...]) -> list[Candidate]:
-    """A candidate for each batch size, on holders of these `sizes`, without noise or a learning rate yet."""
+    """A candidate for each batch size and sampling, on holders of these `sizes`, without noise or a rate."""
     total, federation = sum(sizes), settings.federation
     # `target_size` is shared out as the data is, rounded down.
     planned_sizes = tuple(max(size * (settings.target_size or total) // total, 1) for size in sizes)
@@ -38,12 +39,16 @@ def outlines(settings: Settings, sizes: tuple[int, ...]) -> list[Candidate]:
             f"{sum(planned_sizes):,}. Give its real size as `target_size`."
         )
     found = []
-    for batch_size in settings.batch_size or (_default_batch(sizes, max(planned_sizes)),):
+    batch_sizes = settings.batch_size or (_default_batch(sizes, max(planned_sizes)),)
+    for batch_size, sampling in product(batch_sizes, settings.samplings):
         recipe = {
             name: getattr(settings, name) for name in ("seed", "optimizer", "momentum", "lr_decay", "pca")
         }
+        cap = settings.max_batch_size if sampling == "truncated" else None
         tried = Job(
-            trial=Trial(steps=0, batch_size=batch_size, lr=0, **recipe),
+            trial=Trial(
+                steps=0, batch_size=batch_size, lr=0, sampling=sampling, max_batch_size=cap, **recipe
+            ),
             sizes=sizes,
             delta=delta,
             group_size=settings.group_size,
@@ -67,7 +72,7 @@ def remarks(sweep: Sweep, size: int) -> Iterator[str]:
             f"The trials are miniatures of that job, with a smaller batch ({batches}) and the same noise on "
             "the mean gradient. So they are far less private than it is."
         )
-    unclipped = [trial for trial, _ in central if trial.mechanism != "dp-sgd"]
+    unclipped = [trial for trial, _ in central if not trial.is_private]
     if any((trial.drawn_batch or size) < size for trial in unclipped):
         yield (
             "Warning: on such batches, a row that clips nothing can score several points below its job. "
@@ -101,13 +106,13 @@ def _in_steps(tried: Job, planned: Job, settings: Settings) -> Candidate:
     usual = 3 if settings.fine_tunes else usual
     epochs = settings.epochs or max(Fraction(usual), (settings.target_epochs or 0) * _LEAST_SHARE)
     if settings.target_epochs:
-        steps = accounting.steps_of(planned_size, batch_size, epochs=settings.target_epochs, steps=None)
+        steps = accounting.steps_of(planned.trial, planned_size, epochs=settings.target_epochs, steps=None)
     else:
-        steps = accounting.steps_of(planned_size, batch_size, epochs=epochs, steps=settings.steps)
+        steps = accounting.steps_of(planned.trial, planned_size, epochs=epochs, steps=settings.steps)
     if settings.steps:
         tried = tried.changed(steps=settings.steps, drawn_batch=size if size < batch_size else None)
     else:
-        afforded = math.ceil(epochs * size / batch_size)
+        afforded = math.ceil(epochs * accounting.epoch_steps(tried.trial, size))
         if size < batch_size and not settings.epochs:
             afforded = max(
                 afforded, math.ceil(_LEAST_STEPS_ON_A_SMALL_PROXY * _least_share(batch_size, size))

@@ -49,7 +49,7 @@ def with_person_epsilon(
     result, person = replace(result, group_size=settings.group_size), subject.person
     if not person or person.examples <= settings.group_size:
         return result
-    if _protects_clients(settings) or "dp-sgd" not in settings.mechanism:
+    if _protects_clients(settings) or not settings.is_private:
         return result
     note = f"Up to {person.examples:,} examples share a value of {person.column}"
     if not person.at_one_client or person.examples > GROUP_SIZE.most:
@@ -60,6 +60,9 @@ def with_person_epsilon(
         replace(row, person_epsilon=max(each.planned.for_group(person.examples).epsilons(), default=None))
         for row, each in zip(result.rows, sweep.candidates, strict=True)
     )
+    if all(row.person_epsilon is None for row in rows):
+        note += ", and no epsilon here covers them all: this `sampling` has no proven bound for a group."
+        return replace(result, notes=(*result.notes, note))
     note += ", and the person's epsilon is for all of them. To choose by it, name that column as `person`."
     return replace(result, rows=rows, person_examples=person.examples, notes=(*result.notes, note))
 

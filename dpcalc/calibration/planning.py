@@ -7,12 +7,12 @@ from fractions import Fraction
 from itertools import product
 
 from dpcalc import rounding
-from dpcalc.calibration import lengths, solving
+from dpcalc.calibration import accounting, lengths, solving
 from dpcalc.calibration.jobs import Candidate, Job, Sweep, centralized
 from dpcalc.calibration.rates import USUAL_TRIALS
 from dpcalc.calibration.settings import Settings
 from dpcalc.errors import InputError, UnreachableError
-from dpcalc.options.calibration import ROUNDS
+from dpcalc.options.calibration import PRIVATE, ROUNDS, Mechanism
 
 _PRIVATE_SIGMAS = (0.7, 1.0, 1.5, 2.5, 4.0, 8.0, 16.0)
 _OTHER_SIGMAS = (0.05, 0.1, 0.2, 0.4, 0.7, 1.0)
@@ -27,7 +27,7 @@ class Planner:
     settings: Settings
 
     def outlines(self, sizes: tuple[int, ...]) -> list[Candidate]:
-        """One for each batch size that is to be tried, on holders of these `sizes`."""
+        """One for each batch size and sampling to be tried, on holders of these `sizes`."""
         found = lengths.outlines(self.settings, sizes)
         if not self._searches_batch:
             return found
@@ -59,7 +59,8 @@ class Planner:
     def sweep(self, outlines: Sequence[Candidate], copies: int = 1) -> Sweep:
         """Each combination of the settings' lists with the `outlines`. `copies` such sweeps will run."""
         settings = self.settings
-        lists = (outlines, settings.lr, settings.clip, settings.mechanism, settings.sigmas or _PRIVATE_SIGMAS)
+        pairs = [mechanism for outline in outlines for mechanism in self._mechanisms(outline)]
+        lists = (pairs, settings.lr, settings.clip, settings.sigmas or _PRIVATE_SIGMAS)
         each_row = settings.seeds if settings.lr else max(USUAL_TRIALS, 2 * settings.seeds)
         count = copies * each_row * math.prod(len(values) or 1 for values in lists)
         if count > _MOST_TRIALS:
@@ -68,11 +69,17 @@ class Planner:
         candidates: list[Candidate] = []
         notes: list[str] = []
         for outline in outlines:
-            private = list(self._private(outline, notes)) if "dp-sgd" in settings.mechanism else []
+            private = [
+                each
+                for mechanism in self._mechanisms(outline)
+                if mechanism in PRIVATE
+                for each in self._private(outline, mechanism, notes)
+            ]
+            has_baselines = settings.lr and outline.trial.sampling == settings.samplings[0]
             for lr in settings.lr or (0,):
                 noisy = list(self._noisy(outline, private, lr))
                 # A rate that is searched for makes up for the batch, so one baseline is enough.
-                if noisy and (settings.lr or not candidates):
+                if noisy and (has_baselines or not candidates):
                     longest = max(noisy, key=lambda each: each.trial.steps)
                     candidates.append(self._finished(longest.baseline()))
                 candidates += noisy
@@ -91,11 +98,19 @@ class Planner:
     def _unit(self) -> str:
         return "round" if self.settings.federation else "step"
 
-    def _private(self, outline: Candidate, notes: list[str]) -> Iterator[Candidate]:
-        """The outline under dp-sgd, at each of its sigmas."""
+    def _mechanisms(self, outline: Candidate) -> list[Mechanism]:
+        """Those that draw their batches as the outline does."""
+        settings = self.settings
+        return [each for each in settings.mechanism if outline.trial.sampling in settings.samplings_of(each)]
+
+    def _private(self, outline: Candidate, mechanism: Mechanism, notes: list[str]) -> Iterator[Candidate]:
+        """The outline under a mechanism with a guarantee, at each of its sigmas."""
         settings = self.settings
         pca_sigma = settings.pca_sigma if settings.pca else 0.0
-        outline = outline.changed(mechanism="dp-sgd", clipping=settings.clipping, pca_sigma=pca_sigma)
+        outline = outline.changed(mechanism=mechanism, clipping=settings.clipping, pca_sigma=pca_sigma)
+        if mechanism == "dp-ftrl":
+            outline = outline.changed(column=solving.column_for(outline, settings.epsilon))
+        accounting.run_of(outline.planned.exposures[:1])  # What has no bound is refused before it trains.
         most = int(ROUNDS.most) if settings.federation else _MOST_STEPS_UNTIL_SPENT
         for sigma in sorted(set(self._private_sigmas(outline.planned)) - {0}):
             noisy = outline.changed(sigma=sigma)
@@ -126,8 +141,8 @@ class Planner:
 
     def _noisy(self, outline: Candidate, private: Sequence[Candidate], lr: float) -> Iterator[Candidate]:
         settings = self.settings
-        for mechanism in settings.mechanism:
-            if mechanism == "dp-sgd":
+        for mechanism in self._mechanisms(outline):
+            if mechanism in PRIVATE:
                 for clip, each in product(settings.clip, private):
                     yield self._finished(each.changed(lr=lr, clip=clip))
                 continue
@@ -141,6 +156,8 @@ class Planner:
         """With its schedule, and a series that names the mechanism and the settings that the sweep varies."""
         trial = candidate.trial
         words: list[str] = ["baseline" if trial.mechanism == "none" else trial.mechanism]
+        if len(self.settings.samplings) > 1 and trial.mechanism != "none":
+            words.append(trial.sampling)
         for name, word in (("clip", "clip"), ("lr", "lr"), ("batch_size", "batch")):
             varies = len(getattr(self.settings, name)) > 1
             if name == "batch_size" and not self.settings.lr:
@@ -158,4 +175,4 @@ class Planner:
         if trial.rounds:
             all_epochs = trial.rounds.count * Fraction(trial.rounds.local_epochs)
             return math.ceil(trial.steps * epochs / all_epochs)
-        return math.ceil(epochs * candidate.planned.sizes[0] / trial.batch_size)
+        return math.ceil(epochs * accounting.epoch_steps(trial, candidate.planned.sizes[0]))

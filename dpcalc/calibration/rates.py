@@ -9,6 +9,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from dpcalc.budget import strategies
 from dpcalc.calibration.jobs import Candidate
 from dpcalc.calibration.scores import Metric
 from dpcalc.calibration.trials import Records, Trial, TrialRecord
@@ -130,5 +131,7 @@ def _guess(trial: Trial) -> float:
         return _usual_rate(trial) / 2
     clip = _USUAL_MEDIAN_NORM if trial.clip == "auto" else trial.clip
     averaged = rounds.per_round if rounds else 1
-    drift = trial.sigma * clip / trial.batch_size * math.sqrt(trial.steps / averaged)
+    # Correlated noise gathers like so many independent steps.
+    steps = 2 * strategies.error(trial.column, trial.steps) ** 2 if trial.column else trial.steps
+    drift = trial.sigma * clip / trial.batch_size * math.sqrt(steps / averaged)
     return (1 - trial.momentum) / (drift / _BEST_DRIFT + min(clip, 10) / _BEST_STEP)

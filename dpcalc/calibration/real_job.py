@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from dpcalc import rounding
+from dpcalc.calibration.accounting import stage_keys
 from dpcalc.calibration.jobs import Job, Sweep
 from dpcalc.calibration.results import Calibration
 from dpcalc.calibration.settings import Settings
@@ -19,6 +20,8 @@ class PlanFile:
     stages: list[Options]
     budget: Options
     remark: str
+    is_needed: bool
+    """Whether no command can state the job."""
 
 
 def with_real_job(
@@ -41,8 +44,9 @@ def with_real_job(
     }
     if job.group_size > 1:
         budget["group_size"] = job.group_size
-    plan = PlanFile(stages=_stages(job, options), budget=budget, remark=_remark(job, result.unit, groups))
-    result = replace(result, command="dpcalc check privacy.toml" if job.trial.pca else _command(job, options))
+    remark, is_needed = _remark(job, result.unit, groups), _needs_plan(job)
+    plan = PlanFile(stages=_stages(job, options), budget=budget, remark=remark, is_needed=is_needed)
+    result = replace(result, command="dpcalc check privacy.toml" if is_needed else _command(job, options))
     if group > job.group_size:
         result = _with_row(result, job.for_group(group))
     if result.person_examples:
@@ -50,12 +54,15 @@ def with_real_job(
     return result, plan
 
 
+def _needs_plan(job: Job) -> bool:
+    return bool(job.trial.pca or job.trial.column)
+
+
 def _options(job: Job, worst: int) -> Options:
     """The training, in the words of a command and of a plan's stage."""
     trial, rounds = job.trial, job.trial.rounds
     if rounds is None:
-        size = {"dataset_size": job.sizes[0], "batch_size": trial.batch_size}
-        return {**size, "sigma": trial.sigma, "steps": trial.steps}
+        return stage_keys(trial, job.sizes[0])
     if rounds.level == "client":
         counts = {"clients": rounds.clients, "clients_per_round": rounds.per_round}
         return {"level": "client", **counts, "weights": "equal", "rounds": rounds.count, "sigma": trial.sigma}
@@ -80,6 +87,8 @@ def _has_whole_rows(job: Job, settings: Settings) -> bool:
 
 
 def _with_row(result: Calibration, job: Job) -> Calibration:
+    if not job.epsilons():
+        return result
     note = (
         f"For one row, the recommended job has epsilon {rounding.up(max(job.epsilons()), 4)}. "
         f"A plan counts that with 'group_size = {job.group_size}' under [budget]."
@@ -89,9 +98,8 @@ def _with_row(result: Calibration, job: Job) -> Calibration:
 
 def _group_command(job: Job) -> str | None:
     """A group may have another worst client than one example has."""
-    if job.trial.pca or job.group_size > sum(job.sizes):
+    if _needs_plan(job) or job.group_size > sum(job.sizes) or not (spent := job.epsilons()):
         return None
-    spent = job.epsilons()
     return _command(job, _options(job, spent.index(max(spent))))
 
 

@@ -63,7 +63,10 @@ class Row(Metrics):
     """One level of a sweep. The metrics are means over seeds."""
 
     mechanism: str
-    """One of the six mechanisms, or "none" on a baseline."""
+    """One of the mechanisms, or "none" on a baseline."""
+    sampling: str = "poisson"
+    adjacency: str | None = None
+    """The one that `epsilon` is for, which is the usual one of the sampling."""
     sigma: float
     """Like `q`, `steps` and `epsilon`, that of the worst client in a federation."""
     series: str
@@ -106,7 +109,8 @@ class Choice:
     row: int | None = None
     """The position in `Calibration.rows`."""
     batch_size: int | None = None
-    """With the next three and `sigma`, the row's whole recipe."""
+    """With the next four and `sigma`, the row's whole recipe."""
+    sampling: str | None = None
     steps: int | None = None
     lr: float | None = None
     clip: float | None = None
@@ -206,7 +210,7 @@ class Calibration(Result):
     person_command: str | None = None
     """The same for `person_examples`."""
     plan: str | None = None
-    """The privacy.toml that `command` reads, where the job has a private PCA as well."""
+    """The privacy.toml that `command` reads, where the job has a private PCA or correlated noise."""
     plan_file: str | None = None
     """Where `write_plan` wrote the recommended job."""
     trials_epsilon: float | None = None
@@ -217,6 +221,7 @@ class Calibration(Result):
     """For each row, each value of that column."""
     class_weight: str | None = None
     sampling: str = "poisson"
+    """Like `adjacency`, that of the recommended row, or else of the last."""
     adjacency: str = "add-remove"
     model: str
     parameters: int

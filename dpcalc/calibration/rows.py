@@ -9,6 +9,7 @@ import numpy as np
 
 from dpcalc import rounding
 from dpcalc.calibration import metrics
+from dpcalc.calibration.accounting import run_of
 from dpcalc.calibration.jobs import Candidate, Sweep
 from dpcalc.calibration.rates import merit
 from dpcalc.calibration.results import Curves, FeatureMaps, Metrics, Row, SliceRow, Stability
@@ -51,6 +52,8 @@ def _row(candidate: Candidate, own: list[TrialRecord], baselines: list[TrialReco
     return Row(
         **asdict(means),
         mechanism=trial.mechanism,
+        sampling=trial.sampling,
+        adjacency=run_of([planned]).adjacency if trial.is_private else None,
         sigma=trial.sigma,
         series=candidate.series,
         label=f"{candidate.series}, {noise}" if trial.sigma else candidate.series,

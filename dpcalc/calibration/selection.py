@@ -213,6 +213,7 @@ def _picked(rule: str, reason: str, row: Row, rows: Sequence[Row]) -> Choice:
         epsilon=row.epsilon,
         row=next(position for position, other in enumerate(rows) if other is row),
         batch_size=row.batch_size,
+        sampling=row.sampling,
         steps=row.steps,
         lr=row.lr,
         clip=row.clip,

@@ -19,6 +19,7 @@ from dpcalc.options.calibration import (
 )
 from dpcalc.options.option import Values, options_of
 from dpcalc.runs import limits
+from dpcalc.runs.dp_ftrl import CYCLIC, FIXED_ORDER
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,8 @@ class Settings:
     pca: int | None = None
     pca_sigma: float = 7.0
     mechanism: tuple[Mechanism, ...] = ("dp-sgd",)
+    sampling: tuple[str, ...] = ()
+    max_batch_size: int | None = None
     sigmas: tuple[float, ...] = ()
     clip: tuple[Clip, ...] = (1.0,)
     clipping: Clipping = "flat"
@@ -71,6 +74,17 @@ class Settings:
         """Whether any of the mechanisms has an epsilon."""
         return any(name in PRIVATE for name in self.mechanism)
 
+    def samplings_of(self, mechanism: Mechanism) -> tuple[str, ...]:
+        """Those of `sampling` that suit it, or else its usual one."""
+        correlated = mechanism == "dp-ftrl"
+        suited = tuple(name for name in self.sampling if (name in (FIXED_ORDER, CYCLIC)) == correlated)
+        return suited or (FIXED_ORDER if correlated else "poisson",)
+
+    @property
+    def samplings(self) -> tuple[str, ...]:
+        """All that are tried."""
+        return tuple(dict.fromkeys(name for each in self.mechanism for name in self.samplings_of(each)))
+
     @property
     def fine_tunes(self) -> bool:
         return isinstance(self.model, str) and self.model.startswith(HUGGING_FACE)
@@ -107,7 +121,8 @@ def describe_sweep(values: Values) -> Settings:
 
 def _check_together(settings: Settings, given: set[str]) -> None:
     """Refuse an option that would have no effect, since its user expects one."""
-    private = "dp-sgd" in settings.mechanism
+    _check_sampling(settings)
+    private = settings.is_private
     needs = [
         ("hidden", settings.model in (None, "mlp"), "`model` mlp"),
         ("lora", settings.fine_tunes, "a `model` hf:NAME"),
@@ -118,8 +133,11 @@ def _check_together(settings: Settings, given: set[str]) -> None:
         ("decay_epochs", "lr_decay" in given, "`lr_decay`"),
         ("until_spent", "epsilon" in given, "`epsilon`"),
         ("until_spent", settings.mechanism == ("dp-sgd",), "`mechanism` dp-sgd alone"),
-        ("epsilon", private, "`mechanism` dp-sgd, the only one with a guarantee"),
-        ("write_plan", private, "`mechanism` dp-sgd, the only one with a guarantee"),
+        ("until_spent", len(settings.samplings) == 1, "one `sampling`"),
+        ("max_batch_size", "truncated" in settings.sampling, "`sampling` truncated"),
+        ("max_batch_size", "batch_size" in given, "`batch_size`"),
+        ("epsilon", private, "`mechanism` dp-sgd or dp-ftrl, which have a guarantee"),
+        ("write_plan", private, "`mechanism` dp-sgd or dp-ftrl, which have a guarantee"),
         ("force", "write_plan" in given, "`write_plan`"),
         ("ray_address", settings.engine == "ray", "`engine` ray"),
         ("jobs", not settings.ray_address, "a run on this machine, without `ray_address`"),
@@ -144,3 +162,21 @@ def _check_together(settings: Settings, given: set[str]) -> None:
             limits.SIGMA.number("sigmas", sigma)
     if settings.sigmas == (0,) and settings.epsilon is None:
         raise InputError("`sigmas` has only 0, the baseline that every sweep has. Add a level of noise.")
+
+
+def _check_sampling(settings: Settings) -> None:
+    for name in settings.sampling:
+        if name in settings.samplings:
+            continue
+        if name in (FIXED_ORDER, CYCLIC):
+            raise InputError(f"`sampling` {name} needs `mechanism` dp-ftrl. For dp-sgd, choose shuffle.")
+        raise InputError(
+            f"`mechanism` dp-ftrl has no analysis with `sampling` {name}, which can read a record in "
+            f"neighbouring steps. Choose {FIXED_ORDER} or {CYCLIC}."
+        )
+    if settings.federation and settings.samplings != ("poisson",):
+        raise InputError(
+            "`federated` trials draw Poisson batches. Leave out `sampling`, and `mechanism` dp-ftrl."
+        )
+    if CYCLIC in settings.sampling and settings.epsilon is None:
+        raise InputError(f"`sampling` {CYCLIC} needs `epsilon`, since the best noise depends on the budget.")

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dpcalc import rounding
 from dpcalc.calibration import federated_summary, lengths
-from dpcalc.calibration.accounting import Exposure, epsilon_of
+from dpcalc.calibration.accounting import Exposure, epsilon_of, has_bound
 from dpcalc.calibration.jobs import Sweep
 from dpcalc.calibration.own_sigmas import Picks
 from dpcalc.calibration.results import Calibration, Choice, Row
@@ -16,6 +16,7 @@ from dpcalc.calibration.selection import rules_for
 from dpcalc.calibration.settings import Settings
 from dpcalc.calibration.subject import Subject
 from dpcalc.calibration.trials import Records, Trial
+from dpcalc.options.calibration import PRIVATE
 
 
 def summarise(
@@ -30,6 +31,7 @@ def summarise(
     delta, train_size = sweep.candidates[0].planned.delta, sum(subject.holders.values())
     trials_epsilon = _composed(sweeps, records, delta)
     whole_client = settings.federation is not None and settings.federation.level == "client"
+    shown = rows[-1 if recommended.row is None else recommended.row]
     return Calibration(
         recommended=recommended,
         task=subject.task,
@@ -43,8 +45,8 @@ def summarise(
         correlation=correlations(rows),
         target_epsilon=settings.epsilon,
         federation=federated_summary.facts(settings, subject, sweep, records, picks),
-        sampling="none" if whole_client else "poisson",
-        adjacency="zero-out" if whole_client else "add-remove",
+        sampling="none" if whole_client else shown.sampling,
+        adjacency=shown.adjacency or ("zero-out" if whole_client else "add-remove"),
         trials_epsilon=trials_epsilon,
         slice_column=subject.slices.column if subject.slices else None,
         slices=tuple(slice_rows(sweep, baseline_row, records, subject)),
@@ -76,10 +78,12 @@ def _composed(sweeps: Sequence[Sweep], records: Records, delta: float) -> float 
     jobs = {replace(each.trial, lr=0, seed=0): each.tried for sweep in sweeps for each in sweep.candidates}
     by_holder: dict[int, list[Exposure]] = defaultdict(list)
     for trial in sorted(records, key=Trial.identity):
-        if trial.mechanism == "dp-sgd":
+        if trial.is_private:
             job = jobs[replace(trial, lr=0, seed=0)]
             for holder in job.holders:
                 by_holder[holder].append(job.exposure(holder))
+    if not all(map(has_bound, by_holder.values())):
+        return None
     spent = (epsilon_of(tuple(each), delta, rough=True) for each in by_holder.values())
     return max(spent, default=None)
 
@@ -93,12 +97,12 @@ def _remarks(settings: Settings) -> Iterator[str]:
             "Each level trained until the budget was spent, whatever length was given. "
             "The baseline is as long as the longest."
         )
-    if settings.class_weight and "dp-sgd" in settings.mechanism:
+    if settings.class_weight and settings.is_private:
         yield (
-            "Under dp-sgd a class's weight, at most 1, multiplies the clipped gradient, since clipping would "
+            "A class's weight, at most 1, multiplies the clipped gradient, since clipping would "
             "undo a weight in the loss. The real job must do the same. The classes' sizes count as public."
         )
-    if unproven := [name for name in settings.mechanism if name != "dp-sgd"]:
+    if unproven := [name for name in settings.mechanism if name not in PRIVATE]:
         yield (
             f"These mechanisms bound no record's influence, so they have no epsilon: {', '.join(unproven)}. "
             "A low attack AUC proves nothing."

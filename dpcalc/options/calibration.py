@@ -30,10 +30,12 @@ from dpcalc.options.kinds import (
 from dpcalc.options.option import Option
 from dpcalc.options.run import Delta, GroupSize
 from dpcalc.runs import limits
+from dpcalc.runs.dp_ftrl import CYCLIC, FIXED_ORDER
 from dpcalc.runs.limits import Limit
 from dpcalc.runs.parsing import shown
+from dpcalc.runs.samplers import SAMPLERS
 
-Mechanism = Literal["dp-sgd", "input", "hidden", "weights", "gradients", "labels"]
+Mechanism = Literal["dp-sgd", "dp-ftrl", "input", "hidden", "weights", "gradients", "labels"]
 PRIVATE = ("dp-sgd", "dp-ftrl")
 """The mechanisms that have an epsilon."""
 Clipping = Literal["flat", "per-layer"]
@@ -150,8 +152,22 @@ class _TrialOptions(TypedDict, total=False):
         Words,
         _noise(
             _each(Choice(get_args(Mechanism))),
-            f"Any of {', '.join(get_args(Mechanism))}. Only dp-sgd has an epsilon.",
+            f"Any of {', '.join(get_args(Mechanism))}. Only the first two have an epsilon.",
             default="dp-sgd",
+        ),
+    ]
+    sampling: Annotated[
+        Words,
+        _noise(
+            _each(Choice((*SAMPLERS, FIXED_ORDER, CYCLIC))),
+            f"How batches are drawn: any of {', '.join(SAMPLERS)}; for dp-ftrl, {FIXED_ORDER} or {CYCLIC}.",
+            default=f"poisson, or {FIXED_ORDER} for dp-ftrl",
+        ),
+    ]
+    max_batch_size: Annotated[
+        Number,
+        _noise(
+            Count(limits.RECORDS), "Where truncated sampling cuts a batch.", default="far above the batch"
         ),
     ]
     sigmas: Annotated[
@@ -159,7 +175,7 @@ class _TrialOptions(TypedDict, total=False):
         _noise(
             _each(Real(Limit(least=0, most=1e6))),
             "The noise levels.",
-            default="0.7 to 16 for dp-sgd, else 0.05 to 1",
+            default="0.7 to 16 with an epsilon, else 0.05 to 1",
         ),
     ]
     clip: Annotated[

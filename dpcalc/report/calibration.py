@@ -38,9 +38,11 @@ def _headline(result: Calibration) -> str:
     if (place := result.recommended.row) is None:
         return "No sigma is recommended."
     row, federation = result.rows[place], result.federation
+    places = {"dp-sgd": "", "dp-ftrl": " under dp-ftrl"}
+    named = any(each.sampling != "poisson" for each in result.rows)
     recipe = [
-        f"sigma {_sigmas(result, row)}" + ("" if row.mechanism == "dp-sgd" else f" on the {row.mechanism}"),
-        f"batch {row.batch_size:,}",
+        f"sigma {_sigmas(result, row)}" + places.get(row.mechanism, f" on the {row.mechanism}"),
+        f"batch {row.batch_size:,}" + (f" ({row.sampling})" if named else ""),
         federated.length(federation, place) if federation else rounding.counted(row.steps, "step"),
         f"rate {rounding.exact(row.lr)}",
     ]
@@ -176,7 +178,10 @@ def _facts(result: Calibration, verbose: bool) -> dict[str, str]:
     same = all((row.q, row.steps) == (first.q, first.steps) for row in result.rows)
     job = f"q {rounding.nearest(first.q, 4)}, {rounding.counted(first.steps, 'step')}, " if same else ""
     sampling = "no amplification by" if result.sampling == "none" else result.sampling
-    facts["Job"] = f"{job}delta {rounding.exact(result.delta)}, {sampling} sampling, {result.adjacency}"
+    drawn = f"{sampling} sampling, {result.adjacency}"
+    if len(adjacencies := {row.sampling: row.adjacency for row in result.rows if row.adjacency}) > 1:
+        drawn = ", ".join(f"{name} ({adjacency})" for name, adjacency in adjacencies.items())
+    facts["Job"] = f"{job}delta {rounding.exact(result.delta)}, {drawn}"
     facts |= federated.facts(result)
     classes = f" in {len(result.classes):,} classes" if result.task == "classification" else ""
     facts["Data"] = (

@@ -39,7 +39,7 @@ def test_every_option_has_its_setting():
         ({"until_spent": True}, "needs `epsilon`"),
         ({"until_spent": True, "epsilon": 1, "target_epochs": 3}, "Give one"),
         ({"select": "budget"}, "needs `epsilon`"),
-        ({"epsilon": 1, "mechanism": "input"}, "only one with a guarantee"),
+        ({"epsilon": 1, "mechanism": "input"}, "which have a guarantee"),
         ({"pca_sigma": 3}, "needs `pca`"),
         ({"pca": 65}, "above the data's 64 features"),
         ({"pca": 5, "model": "cnn-small"}, "Use mlp"),
