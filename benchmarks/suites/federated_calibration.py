@@ -27,7 +27,7 @@ from dpcalc.training.federated import guards
 
 _FEATURES = 784
 _STUDY = {"clients": 3, "rounds": 20, "batch_size": 64, "lr": 0.1, "sigmas": [0.6, 0.8, 1.0, 2.0, 5.0, 10.0]}
-_TARGET = 4
+_TARGET = 10
 
 
 def run(rng: random.Random) -> Iterator[Row]:

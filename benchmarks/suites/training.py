@@ -6,8 +6,8 @@ checkpoints. Opacus's mode is the fastest of `ghost`, `ew` and `hooks` in short 
 sides take two turns each, and the quicker counts. A turn is a fresh process, after a warm-up of two steps
 that pays for imports; memory is that process's peak. Part of dpcalc's lead comes from sending matrix
 products to oneDNN, which gains most on AMD processors. Neither side rescales the examples; standardising
-them would cost either side a copy. The last row has one turn a side, on 100,000 examples, and also compares
-dpcalc with itself on a tenth of them.
+them would cost either side a copy. The tabular sweeps have three seeds, and so 27 trials. The last row has
+one turn a side, on 100,000 examples, and also compares dpcalc with itself on a tenth of them.
 """
 
 import random
@@ -44,6 +44,7 @@ class Case:
     epochs: int
     target: float
     seed: int = 0
+    seeds: int = 1
 
     def data(self) -> tuple[torch.Tensor, torch.Tensor]:
         torch.manual_seed(self.seed)
@@ -53,6 +54,17 @@ class Case:
         return replace(self, examples=steps * self.batch_size * 10 // 7 + 2, epochs=1)
 
 
+_TABULAR = Case(
+    title="27 trials of MLP 30-64-10",
+    model="mlp",
+    shape=(30,),
+    hidden=(64,),
+    examples=10_000,
+    batch_size=128,
+    epochs=5,
+    seeds=3,
+    target=10,
+)
 _CASES = (
     Case(
         title="MLP 784-256-10",
@@ -105,7 +117,8 @@ _CASES = (
 
 
 def run(rng: random.Random) -> Iterator[Row]:
-    for case in _CASES:
+    logistic = replace(_TABULAR, title="27 trials of `logistic` on 30 features", model="logistic", hidden=())
+    for case in (logistic, _TABULAR, *_CASES):
         yield _race(replace(case, seed=rng.randrange(10**6)))
     small = replace(_CASES[0], examples=10_000, epochs=2, seed=rng.randrange(10**6))
     seconds, peak = _measured(_ours, small)
@@ -129,7 +142,7 @@ def _fastest_mode(case: Case) -> str:
     """The two quickest in a short trial run again, for longer: one unlucky timing must not cost Opacus."""
 
     def seconds(mode: str, steps: int) -> float:
-        return _seconds(_opacus, case.brief(steps), mode, _SIGMAS[1:3])
+        return _seconds(_opacus, replace(case.brief(steps), seeds=1), mode, _SIGMAS[1:3])
 
     finalists = sorted(("ghost", "ew", "hooks"), key=lambda mode: min(seconds(mode, 4) for _ in range(2)))[:2]
     return min((seconds(mode, 12), mode) for mode in 3 * finalists)[1]
@@ -177,6 +190,7 @@ def _ours(case: Case, x: torch.Tensor, y: torch.Tensor) -> None:
         model=case.model,
         hidden=case.hidden or None,
         sigmas=_SIGMAS,
+        seeds=case.seeds,
         epochs=case.epochs,
         batch_size=case.batch_size,
         lr=_LR,
@@ -194,7 +208,7 @@ def _opacus(
     from opacus import PrivacyEngine  # Here, so that dpcalc's process does not hold it.
 
     training = len(x) * 7 // 10
-    for sigma in sigmas:
+    for sigma in sigmas * case.seeds:
         model = network = architectures.build(case.model, case.shape, _CLASSES, case.hidden)
         optimizer, criterion = torch.optim.SGD(network.parameters(), lr=_LR), nn.CrossEntropyLoss()
         loader = DataLoader(TensorDataset(x[:training], y[:training]), case.batch_size, shuffle=True)

@@ -1,5 +1,6 @@
 """A model together with what it is trained for."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from dpcalc.calibration.scores import Answers
-from dpcalc.training.models import clone, evaluating
+from dpcalc.training.models import clone, evaluating, trainable
 from dpcalc.training.objectives import Objective
-from dpcalc.training.sampling import TakesTokens, chunks, spaced
+from dpcalc.training.sampling import TakesTokens, chunks, padded, spaced
 
 _SCORED_AT_ONCE = 256
 
@@ -36,6 +37,22 @@ class Learner:
 
     def copy(self) -> "Learner":
         return replace(self, model=clone(self.model))
+
+    def zeros(self) -> tuple[Tensor, list[Tensor]]:
+        """One buffer with a row for each trial, and views of it that are laid out as the parameters are."""
+        parameters = trainable(self.model)
+        sizes = [parameter.numel() for parameter in parameters]
+        flat = parameters[0].new_zeros(sum(sizes))
+        return flat[None], [
+            part.as_strided(parameter.shape, torch.empty_like(parameter).stride())
+            for parameter, part in zip(parameters, torch.split(flat, sizes), strict=True)
+        ]
+
+    def chunks(self, x: Tensor, y: Tensor, most: int) -> Iterable[tuple[Tensor, Tensor]]:
+        return chunks(self.model, x, y, most)
+
+    def padded(self, x: Tensor) -> Tensor:
+        return padded(x)
 
     def losses(self, x: Tensor, y: Tensor) -> Tensor:
         """One for each label. Any further examples are padding."""

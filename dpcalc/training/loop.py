@@ -1,58 +1,78 @@
-"""The one training loop."""
+"""The one training loop. It trains a stack of trials, and a lone trial is a stack of one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dpcalc.calibration.trials import Trial
+from dpcalc.training.batches import parts_by_step
 from dpcalc.training.clipping.clipper import Clipper
 from dpcalc.training.learner import Learner
 from dpcalc.training.mechanisms import mechanism_for
 from dpcalc.training.optimizers import Optimizer
 from dpcalc.training.sampling import batches_of
+from dpcalc.training.stack import Stack
 from dpcalc.training.streams import Streams
 
 
-def clipper_for(learner: Learner, x: Tensor, y: Tensor, trial: Trial) -> Clipper | None:
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One training of a stack. Their trials may differ in the seed, the rate, sigma and the clip norm."""
+
+    trial: Trial
+    streams: Streams
+    share: Tensor | None = None
+    """The positions of its examples, where it has only some."""
+    batches: np.random.Generator | None = None
+    """Lets a series of calls draw their batches from one stream."""
+
+    def draws(self, size: int) -> Iterator[Tensor]:
+        random, share = self.batches or self.streams.numpy("batches"), self.share
+        drawn = batches_of(self.trial.as_run(), size if share is None else len(share), random)
+        return drawn if share is None else (share.index_select(0, batch) for batch in drawn)
+
+
+def clipper_for(learner: Learner, x: Tensor, y: Tensor, trials: Sequence[Trial]) -> Clipper | None:
     """What `train` needs under dp-sgd. It costs a few steps to make, so keep it with the model."""
-    return None if trial.clip is None else Clipper(learner, x, y, trial.clip, trial.clipping)
+    clips = [trial.clip for trial in trials if trial.clip is not None]
+    return Clipper(learner, x, y, clips, trials[0].clipping) if clips else None
 
 
 def train(
     learner: Learner,
     x: Tensor,
     y: Tensor,
-    trial: Trial,
-    streams: Streams,
+    members: Sequence[Member],
     *,
     clipper: Clipper | None = None,
     steps: range | None = None,
-    batches: np.random.Generator | None = None,
     keep_going: Callable[[int], bool] = lambda _: True,
 ) -> int:
     """Train the model in place from its present weights, and return the number of steps taken.
 
     Each step reads a batch that is drawn as `trial.sampling` says; an empty one is a step too. `steps`
     is the stretch of the learning-rate schedule to run, by default the whole trial. `keep_going` is told
-    the number of steps taken after each. The optimiser's state lasts for one call. `batches` lets a
-    series of calls draw their batches from one stream.
+    the number of steps taken after each. The optimiser's state lasts for one call.
 
     A trial with a `drawn_batch` takes that in place of its batch size. It ends on the mean weights of its
     last steps, as many as draw one whole batch, which takes out most of the small batches' own jitter.
     """
-    as_run = trial.as_run()
-    mechanism = mechanism_for(learner, as_run, streams, clipper or clipper_for(learner, x, y, trial))
-    optimizer = Optimizer(mechanism.gradients, trial)
-    last = min(-(-trial.batch_size // as_run.batch_size), trial.steps)
+    trials, streams = [member.trial for member in members], [member.streams for member in members]
+    trial, as_run = trials[0], [each.as_run() for each in trials]
+    steps = range(trial.steps) if steps is None else steps
+    mechanism = mechanism_for(learner, as_run, streams, clipper or clipper_for(learner, x, y, trials))
+    optimizer = Optimizer(learner, mechanism.flat, mechanism.gradients, trials)
+    last = min(-(-trial.batch_size // as_run[0].batch_size), trial.steps)
     mean = _MeanWeights(mechanism.parameters, last) if trial.drawn_batch else None
-    drawn = batches_of(as_run, len(y), batches or streams.numpy("batches"))
+    draws = [member.draws(len(y)) for member in members]
+    batches = parts_by_step(x, y, draws, len(steps), trial, stacked=isinstance(learner, Stack))
     taken = 0
-    with streams.as_default("dropout", y.device):
-        for taken, number in enumerate(range(trial.steps) if steps is None else steps, start=1):
-            batch = next(drawn).to(y.device)
-            mechanism.compute(x.index_select(0, batch), y.index_select(0, batch))
+    with streams[0].as_default("dropout", y.device):  # A model that draws from it is never stacked.
+        for taken, number in enumerate(steps, start=1):
+            mechanism.compute(*next(batches))
             optimizer.step(number)
             if mean and number >= trial.steps - last:
                 mean.add()

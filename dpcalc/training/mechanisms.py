@@ -1,19 +1,20 @@
 """The six places to put noise. A mechanism turns one batch into the gradient of one step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import cycle, islice
+from operator import mul
 
 import torch
 from torch import Tensor, nn
 
 from dpcalc.calibration.trials import Trial
+from dpcalc.training.batches import Part
 from dpcalc.training.clipping.clipper import Clipper
 from dpcalc.training.learner import Learner
 from dpcalc.training.models import BatchNorm, trainable
 from dpcalc.training.noise import CorrelatedNoise, Noise
-from dpcalc.training.sampling import chunks, padded
 from dpcalc.training.streams import Streams
 
 _CHUNK = 512
@@ -22,34 +23,38 @@ _CHUNK = 512
 class Noiseless:
     """The gradient of the batch's summed loss over the expected batch size. Subclasses add the noise."""
 
-    def __init__(self, learner: Learner, trial: Trial, streams: Streams) -> None:
-        self.model, self.objective, self.trial = learner.model, learner.objective, trial
+    def __init__(self, learner: Learner, trials: Sequence[Trial], streams: Sequence[Streams]) -> None:
+        self.learner, self.model, self.objective = learner, learner.model, learner.objective
+        self.trial, self.sigmas = trials[0], [trial.sigma for trial in trials]
+        self._part_sigmas = self.sigmas
         self.parameters = trainable(self.model)
         self.device = self.parameters[0].device
         self.noise = Noise(streams, "noise", self.device)
         # One buffer, so that a step's noise is one call.
-        sizes = [parameter.numel() for parameter in self.parameters]
-        self.flat = self.parameters[0].new_zeros(sum(sizes))
-        self.gradients = {
-            parameter: part.as_strided(parameter.shape, torch.empty_like(parameter).stride())
-            for parameter, part in zip(self.parameters, torch.split(self.flat, sizes), strict=True)
-        }
+        self.flat, parts = learner.zeros()
+        self.gradients = dict(zip(self.parameters, parts, strict=True))
         self._mixes = any(isinstance(layer, BatchNorm) for layer in self.model.modules())
 
-    def compute(self, x: Tensor, y: Tensor) -> None:
-        """Fill `gradients`. The batch may be empty."""
+    def compute(self, *parts: Part) -> None:
+        """Fill `gradients` from the parts of a batch, which may be empty."""
         self.start()
-        if len(x) < (2 if self._mixes else 1):  # A batch norm cannot take one example.
+        if len(parts[0].x) < (2 if self._mixes else 1):  # A batch norm cannot take one example.
             return
         with self.noisy_forward():
-            for examples, labels in chunks(self.model, x, y, _CHUNK):
-                outputs = self.model(examples if self._mixes else padded(examples))[: len(labels)]
-                losses = self.objective.losses(outputs, self.targets(labels, outputs))
-                loss = self.objective.weighted(losses, labels).sum()
-                found = torch.autograd.grad(loss / self.trial.batch_size, self.parameters, allow_unused=True)
-                for total, gradient in zip(self.gradients.values(), found, strict=True):
-                    if gradient is not None:
-                        total.add_(gradient)
+            for x, y, drawn, reaches in parts:
+                # A member's stream must not move on for another member's long batch.
+                self._part_sigmas = list(map(mul, self.sigmas, reaches)) if reaches else self.sigmas
+                for examples, labels in self.learner.chunks(x, y, _CHUNK):
+                    self._add_gradient(examples, labels, drawn)
+
+    def _add_gradient(self, x: Tensor, y: Tensor, drawn: Tensor | None) -> None:
+        outputs = self.model(x if self._mixes else self.learner.padded(x))[: len(y)]
+        losses = self.objective.weighted(self.objective.losses(outputs, self.targets(y, outputs)), y)
+        loss = (losses if drawn is None else losses * drawn.flatten()).sum()
+        found = torch.autograd.grad(loss / self.trial.batch_size, self.parameters, allow_unused=True)
+        for total, gradient in zip(self.gradients.values(), found, strict=True):
+            if gradient is not None:
+                total.add_(gradient)
 
     def start(self) -> None:
         self.flat.zero_()
@@ -63,7 +68,7 @@ class Noiseless:
         return labels
 
     def noise_layer(self, noise: Noise, _: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return (inputs[0] + noise.like(inputs[0], self.trial.sigma), *inputs[1:])
+        return (inputs[0] + noise.like(inputs[0], self._part_sigmas), *inputs[1:])
 
 
 class DpSgd(Noiseless):
@@ -72,16 +77,24 @@ class DpSgd(Noiseless):
     Under dp-ftrl the noise is correlated over the steps.
     """
 
-    def __init__(self, learner: Learner, trial: Trial, streams: Streams, clipper: Clipper) -> None:
-        super().__init__(learner, trial, streams)
+    def __init__(
+        self, learner: Learner, trials: Sequence[Trial], streams: Sequence[Streams], clipper: Clipper
+    ) -> None:
+        super().__init__(learner, trials, streams)
         self.clipper = clipper
-        if trial.column:
-            self.noise = CorrelatedNoise(streams, "noise", self.flat, trial.column)
+        self._weight = 1 / self.trial.batch_size
+        self._deviations = [
+            sigma * sensitivity * self._weight
+            for sigma, sensitivity in zip(self.sigmas, clipper.sensitivities, strict=True)
+        ]
+        if self.trial.column:
+            self.noise = CorrelatedNoise(streams, "noise", self.flat, self.trial.column)
 
-    def compute(self, x: Tensor, y: Tensor) -> None:
-        weight = 1 / self.trial.batch_size
-        self.noise.fill(self.flat, self.trial.sigma * self.clipper.sensitivity * weight)
-        self.clipper.add_clipped_sum(x, y, self.gradients, weight)
+    def compute(self, *parts: Part) -> None:
+        self.noise.fill(self.flat, self._deviations)
+        for x, y, drawn, _ in parts:
+            weight = self._weight if drawn is None else self._weight * drawn
+            self.clipper.add_clipped_sum(x, y, self.gradients, weight)
 
 
 class InputNoise(Noiseless):
@@ -94,12 +107,12 @@ class InputNoise(Noiseless):
 class HiddenNoise(Noiseless):
     """Noise layers, dealt out from the front over `noise_sites`. Each has its own stream."""
 
-    def __init__(self, learner: Learner, trial: Trial, streams: Streams) -> None:
-        super().__init__(learner, trial, streams)
+    def __init__(self, learner: Learner, trials: Sequence[Trial], streams: Sequence[Streams]) -> None:
+        super().__init__(learner, trials, streams)
         sites = noise_sites(self.model)
         self._layers = [
             (site, Noise(streams, f"noise layer {position}", self.device))
-            for position, site in enumerate(islice(cycle(sites), trial.noise_layers or len(sites)))
+            for position, site in enumerate(islice(cycle(sites), self.trial.noise_layers or len(sites)))
         ]
 
     @contextmanager
@@ -117,7 +130,7 @@ class WeightNoise(Noiseless):
     def noisy_forward(self) -> Iterator[None]:
         clean = [parameter.data for parameter in self.parameters]
         for parameter in self.parameters:
-            parameter.data = parameter.data + self.noise.like(parameter, self.trial.sigma)
+            parameter.data = parameter.data + self.noise.like(parameter, self.sigmas)
         try:
             yield
         finally:
@@ -127,12 +140,12 @@ class WeightNoise(Noiseless):
 
 class GradientNoise(Noiseless):
     def start(self) -> None:
-        self.noise.fill(self.flat, self.trial.sigma)
+        self.noise.fill(self.flat, self.sigmas)
 
 
 class LabelNoise(Noiseless):
     def targets(self, labels: Tensor, outputs: Tensor) -> Tensor:
-        return self.objective.noisy_labels(labels, partial(self.noise.like, outputs, self.trial.sigma))
+        return self.objective.noisy_labels(labels, partial(self.noise.like, outputs, self._part_sigmas))
 
 
 _UNCLIPPED = {
@@ -145,12 +158,14 @@ _UNCLIPPED = {
 }
 
 
-def mechanism_for(learner: Learner, trial: Trial, streams: Streams, clipper: Clipper | None) -> Noiseless:
-    if not trial.is_private:
-        return _UNCLIPPED[trial.mechanism](learner, trial, streams)
+def mechanism_for(
+    learner: Learner, trials: Sequence[Trial], streams: Sequence[Streams], clipper: Clipper | None
+) -> Noiseless:
+    if not trials[0].is_private:
+        return _UNCLIPPED[trials[0].mechanism](learner, trials, streams)
     if clipper is None:
         raise TypeError("dp-sgd needs a clipper")
-    return DpSgd(learner, trial, streams, clipper)
+    return DpSgd(learner, trials, streams, clipper)
 
 
 def noise_sites(model: nn.Module) -> list[nn.Module]:

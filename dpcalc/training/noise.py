@@ -1,6 +1,7 @@
 """Gaussian noise."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -11,41 +12,50 @@ from dpcalc.training.streams import Streams
 
 
 class Noise:
-    """One stream of it.
+    """A stream of it for each member of a stack.
 
     Torch's generator for CPUs keeps 32 bits of its seed, too few to keep the streams of a large study
     apart, and is slower than Box and Muller's transform of NumPy's bits.
     """
 
-    def __init__(self, streams: Streams, purpose: str, device: torch.device) -> None:
-        self._bits = streams.numpy(purpose).bit_generator
-        self._on_gpu = None if device.type == "cpu" else streams.generator(purpose, device)
+    def __init__(self, streams: Sequence[Streams], purpose: str, device: torch.device) -> None:
+        self._bits = [each.numpy(purpose).bit_generator for each in streams]
+        self._on_gpu = [each.generator(purpose, device) for each in streams if device.type != "cpu"]
 
-    def like(self, tensor: Tensor, deviation: float) -> Tensor:
-        return self.fill(tensor.new_empty(tensor.shape), deviation)
+    def like(self, tensor: Tensor, deviations: Sequence[float]) -> Tensor:
+        """The members share out its first axis."""
+        rows = tensor.new_empty(len(deviations), tensor.numel() // len(deviations))
+        return self.fill(rows, deviations).view(tensor.shape)
 
-    def fill(self, tensor: Tensor, deviation: float) -> Tensor:
-        """Overwrite a contiguous tensor with independent draws of N(0, deviation^2)."""
-        if self._on_gpu is not None:
-            return tensor.normal_(0, deviation, generator=self._on_gpu)
-        values = tensor.numpy().reshape(-1)
-        pairs, rest = -(-len(values) // 2), len(values) // 2
-        radius, angle = self._bits.random_raw(pairs).view(np.uint32).astype(np.float32).reshape(2, pairs)
+    def fill(self, rows: Tensor, deviations: Sequence[float]) -> Tensor:
+        """Overwrite each member's row with independent draws of N(0, deviation^2). 0 draws nothing."""
+        if self._on_gpu:
+            for row, deviation, generator in zip(rows, deviations, self._on_gpu, strict=True):
+                if deviation:
+                    row.normal_(0, deviation, generator=generator)
+                else:
+                    row.zero_()
+            return rows
+        values = rows.numpy()
+        pairs, rest = -(-values.shape[1] // 2), values.shape[1] // 2
+        radius, angle = uniform = np.empty((2, len(values), pairs), np.float32)
+        for place, (bits, deviation) in enumerate(zip(self._bits, deviations, strict=True)):
+            uniform[:, place] = bits.random_raw(pairs).view(np.uint32).reshape(2, pairs) if deviation else 0
         radius += 0.5
         radius *= 2.0**-32
         np.log(radius, out=radius)
         np.sqrt(np.negative(radius, out=radius), out=radius)
-        radius *= math.sqrt(2) * deviation
+        radius *= (math.sqrt(2) * np.array(deviations)).astype(np.float32)[:, None]
         angle *= math.tau * 2.0**-32
-        np.multiply(np.cos(angle), radius, out=values[:pairs])
-        np.multiply(np.sin(angle[:rest]), radius[:rest], out=values[pairs:])
-        return tensor
+        np.multiply(np.cos(angle), radius, out=values[:, :pairs])
+        np.multiply(np.sin(angle, out=angle)[:, :rest], radius[:, :rest], out=values[:, pairs:])
+        return rows
 
 
 class CorrelatedNoise(Noise):
     """Each `fill` is the next step's y, where C y = z for independent z, and C has this first `column`."""
 
-    def __init__(self, streams: Streams, purpose: str, flat: Tensor, column: Column) -> None:
+    def __init__(self, streams: Sequence[Streams], purpose: str, flat: Tensor, column: Column) -> None:
         super().__init__(streams, purpose, flat.device)
         # The past is a BLT's decaying sums of the earlier y, or else the last y themselves, in a ring.
         if isinstance(column, Blt):
@@ -53,16 +63,19 @@ class CorrelatedNoise(Noise):
         else:
             self._diagonal, self._weights = column[0], flat.new_tensor(column[:0:-1] or (0,))
         self._decays = flat.new_tensor(column.decays)[:, None] if isinstance(column, Blt) else None
-        self._past = flat.new_zeros(len(self._weights), len(flat))
+        self._past = flat.new_zeros(len(flat), len(self._weights), flat.shape[1])
         self._oldest = 0
 
-    def fill(self, tensor: Tensor, deviation: float) -> Tensor:
-        """`tensor` has the shape of `flat`."""
-        super().fill(tensor, deviation)
-        tensor.addmv_(self._past.T, self._weights.roll(self._oldest), alpha=-1).div_(self._diagonal)
+    def fill(self, rows: Tensor, deviations: Sequence[float]) -> Tensor:
+        """`rows` has the shape of `flat`."""
+        super().fill(rows, deviations)
+        weights = self._weights.roll(self._oldest)
+        for row, past in zip(rows, self._past, strict=True):
+            row.addmv_(past.T, weights, alpha=-1)
+        rows.div_(self._diagonal)
         if self._decays is None:
-            self._past[self._oldest] = tensor
-            self._oldest = (self._oldest + 1) % len(self._past)
+            self._past[:, self._oldest] = rows
+            self._oldest = (self._oldest + 1) % len(weights)
         else:
-            self._past.mul_(self._decays).add_(tensor)
-        return tensor
+            self._past.mul_(self._decays).add_(rows[:, None])
+        return rows

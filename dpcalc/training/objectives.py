@@ -12,6 +12,7 @@ from dpcalc.calibration import metrics
 from dpcalc.calibration.scores import METRICS, Answers, Metric, f1_of
 from dpcalc.errors import InputError
 from dpcalc.training.data import Data
+from dpcalc.training.devices import LANES
 
 # A class with under this part of an even share is rare: accuracy then hardly depends on it.
 _RARE = 0.5
@@ -57,7 +58,8 @@ class Objective(ABC):
         """A value for each label, and any padding, times its class's weight. That is at most 1."""
         if self._class_weights is None:
             return values
-        weights = self._class_weights.to(values)[labels]
+        self._class_weights = self._class_weights.to(values.device)  # Once, since a copy waits for a GPU.
+        weights = self._class_weights[labels].to(values.dtype)
         return values * pad(weights, (0, len(values) - len(labels)))
 
     @property
@@ -103,6 +105,9 @@ class Classification(Objective):
         self.outputs = classes
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        if outputs.is_cpu and labels.ndim == 1 and outputs.shape[1] < LANES and len(outputs) % LANES == 0:
+            # With the examples last, few classes are vectorised too.
+            return cross_entropy(outputs.T[None], labels[None], reduction="none")[0]
         return cross_entropy(outputs, labels, reduction="none")
 
     def predictions(self, outputs: Tensor) -> Tensor:

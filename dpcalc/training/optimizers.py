@@ -1,11 +1,16 @@
 """SGD and Adam, through torch's functions: its optimiser classes take a second to import their compiler."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from dpcalc.calibration.trials import Trial
+from dpcalc.training.learner import Learner
+from dpcalc.training.stack import Stack
 
 
 def learning_rate(trial: Trial, step: int) -> float:
@@ -20,21 +25,34 @@ def learning_rate(trial: Trial, step: int) -> float:
 
 
 class Optimizer:
-    """Moves each parameter along the tensor that `gradients` holds for it."""
+    """Moves each parameter along the tensor that `gradients` holds for it. Those are views of `flat`."""
 
-    def __init__(self, gradients: dict[nn.Parameter, Tensor], trial: Trial) -> None:
-        self._trial = trial
+    def __init__(
+        self, learner: Learner, flat: Tensor, gradients: dict[nn.Parameter, Tensor], trials: Sequence[Trial]
+    ) -> None:
+        self._trial = trials[0]
         self._parameters: list[Tensor] = list(gradients)
         self._gradients = list(gradients.values())
-        self._velocities: list[Tensor | None] = [None] * len(gradients)
-        if trial.optimizer == "adam":
+        self._stack = learner if isinstance(learner, Stack) else None
+        if self._stack:
+            # Torch's functions take one rate, so they find the move for a rate of 1, which is then scaled.
+            self._rates = flat.new_tensor([[trial.lr] for trial in trials])
+            self._trial = replace(self._trial, lr=1)
+            self._parameters, self._gradients = [torch.zeros_like(flat)], [flat]
+        self._velocities: list[Tensor | None] = [None] * len(self._gradients)
+        if self._trial.optimizer == "adam":
             self._means = [torch.zeros_like(gradient) for gradient in self._gradients]
             self._squares = [torch.zeros_like(gradient) for gradient in self._gradients]
             self._counts = [torch.zeros((), device=gradient.device) for gradient in self._gradients]
 
     @torch.no_grad()
     def step(self, number: int) -> None:
-        lr = learning_rate(self._trial, number)
+        self._move(learning_rate(self._trial, number))
+        if self._stack:
+            self._stack.weights.addcmul_(self._parameters[0], self._rates)
+            self._parameters[0].zero_()
+
+    def _move(self, lr: float) -> None:
         if self._trial.optimizer == "adam":
             adam(
                 self._parameters,

@@ -14,10 +14,13 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from dpcalc.training import torch_internals
+from dpcalc.training.devices import LANES
 
 _HAS_ONEDNN = torch.backends.mkl.is_available() and torch_internals.has_onednn_linear()  # type: ignore[no-untyped-call]
 # Below this many multiplications, setting a kernel up for each batch size costs more than it saves.
 _LARGE = 3_000_000
+# The shapes in a stack never change, so far fewer pay there.
+_LARGE_IN_A_STACK = 50_000
 
 _weights_need_gradients = ContextVar("weights_need_gradients", default=True)
 
@@ -41,6 +44,49 @@ def batched_product(left: Tensor, right: Tensor) -> Tensor:
     """As torch.bmm."""
     fast = left.is_cpu and left.numel() * right.shape[2] >= _LARGE and _keeps_float32()
     return _allowing_bfloat16(torch.bmm, left, right) if fast else torch.bmm(left, right)
+
+
+def stacked_product(left: Tensor, right: Tensor) -> Tensor:
+    """As torch.bmm. The kernel, and so a member's rounding, does not depend on the number of members."""
+    if not left.is_cpu:
+        return torch.bmm(left, right)
+    rows, columns = left.shape[1], right.shape[2]
+    # MKL's rounding depends on the address of a vector, and on that of a result.
+    if rows == 1:
+        return (left.mT * right).sum(dim=1, keepdim=True)
+    if columns == 1:
+        return (left * right.mT).sum(dim=2, keepdim=True)
+    if rows * left.shape[2] * columns >= _LARGE_IN_A_STACK and _keeps_float32():
+        return _allowing_bfloat16(torch.bmm, left, right)
+    if rows * columns % LANES:
+        return torch.bmm(nn.functional.pad(left, (0, 0, 0, -rows % LANES)), right)[:, :rows].contiguous()
+    return torch.bmm(left, right)
+
+
+class StackedAffine(torch.autograd.Function):
+    """A linear layer for each member of a stack. The members share out the first axis of the inputs."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        rows = inputs.reshape(len(weight), -1, weight.shape[2])
+        ctx.save_for_backward(rows, weight)
+        ctx.weights = _weights_need_gradients.get()
+        output = stacked_product(rows, weight.mT)
+        if bias is not None:
+            output.add_(bias[:, None])
+        return output.view(*inputs.shape[:-1], -1).detach()  # Now no view, which clipping would have to copy.
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, outputs: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight = ctx.saved_tensors
+        of_inputs, of_weight, of_bias = ctx.needs_input_grad
+        rows = outputs.contiguous().view(len(weight), -1, weight.shape[1])
+        return (
+            stacked_product(rows, weight).view(*outputs.shape[:-1], -1) if of_inputs else None,
+            stacked_product(rows.mT, inputs) if of_weight and ctx.weights else None,
+            rows.sum(dim=1) if of_bias and ctx.weights else None,
+        )
 
 
 class Linear(nn.Linear):

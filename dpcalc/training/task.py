@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -25,9 +25,12 @@ from dpcalc.training.objectives import NextToken, Objective, objective_for
 from dpcalc.training.own_loss import Loss, OwnLoss
 from dpcalc.training.partition import Share, deal, part, person_among
 from dpcalc.training.sampling import TOKENS_TRIED, a_few
+from dpcalc.training.stack import Stack
+from dpcalc.training.stacking import Footprint, in_stacks, likeness
 from dpcalc.training.streams import Streams
 
 _LARGEST_GRAM = 10_000
+_STACKS_IN_A_ROUND = 4
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,9 +45,28 @@ class Task:
     feature_image: Tensor | None
     shares: tuple[Share, ...] = ()
     """In a federation, what each client holds."""
+    footprint: Footprint | None = None
+    """Set where the model can be stacked."""
 
     def learner(self, trial: Trial) -> Learner:
         return Learner(models.clone(self.models[trial.seed]).to(self.device), self.objective)
+
+    def stack(self, trials: Sequence[Trial]) -> tuple[Learner, list[Learner]]:
+        """What trains them all, and each one's own model. The form does not depend on how many they are."""
+        members = list(map(self.learner, trials))
+        return Stack.of(members) if self.room(trials[0]) else members[0], members
+
+    def stacks(self, trials: Sequence[Trial], workers: int = 1) -> list[Sequence[Trial]]:
+        def room(trial: Trial) -> int:
+            # A round's replies are all held at once, so a large federation takes fewer trials along.
+            clients = trial.rounds.per_round if trial.rounds else 1
+            return self.room(trial) // math.ceil(clients / _STACKS_IN_A_ROUND)
+
+        return in_stacks(trials, likeness, room, workers)
+
+    def room(self, trial: Trial) -> int:
+        """How many such trials a stack takes, or 0."""
+        return self.footprint.room(trial, self.device) if self.footprint else 0
 
     def splits(self, trial: Trial) -> tuple[Split, ...]:
         """Training, validation and test examples on the device, projected if the trial has a PCA."""
@@ -121,8 +143,15 @@ def prepare(data: Data, settings: Settings, loss: Loss | None = None) -> tuple[T
         for seed, built in initial.items()
     }
     shares = deal(data, settings.federation, settings.seed) if settings.federation else ()
+    footprint = Footprint.of(Learner(first, objective), sample, data.train.y, device)
     task = Task(
-        data=data, models=initial, objective=objective, device=device, feature_image=image, shares=shares
+        data=data,
+        models=initial,
+        objective=objective,
+        device=device,
+        feature_image=image,
+        shares=shares,
+        footprint=footprint,
     )
     trivial = _trivial_score(Learner(first, objective), data.val, device)
     untuned = (

@@ -1,7 +1,7 @@
-"""One trial, from the initial weights to its record."""
+"""A stack of trials, from the initial weights to their records."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -19,7 +19,7 @@ from dpcalc.training.data import Split
 from dpcalc.training.feature_maps import feature_maps
 from dpcalc.training.isolation import repeatable
 from dpcalc.training.learner import Learner
-from dpcalc.training.loop import clipper_for, train
+from dpcalc.training.loop import Member, clipper_for, train
 from dpcalc.training.mechanisms import mechanism_for
 from dpcalc.training.streams import Streams
 from dpcalc.training.task import Task
@@ -30,29 +30,58 @@ _DIVERGED_LOSS = 1e4
 _TRAINING_EXAMPLES_SCORED = 2000
 
 
-def run_trial(task: Task, trial: Trial) -> TrialRecord:
+def run_stack(task: Task, trials: Sequence[Trial]) -> list[TrialRecord]:
+    trial = trials[0]
     with running(trial):
-        learner, streams = task.learner(trial), Streams(trial.identity())
+        stack, learners = task.stack(trials)
         training, val, test = task.splits(trial)
-        clipper = clipper_for(learner, training.x, training.y, trial)
+        clipper = clipper_for(stack, training.x, training.y, trials)
         # Scoring grows with the training, so that it stays a small share of the time.
         drawn = trial.steps * trial.as_run().batch_size
-        least = 16 if learner.is_costly else min(max(drawn // 40, 32), 256)
-        watch = Watch(learner, training, val, max(least, drawn // 200))
+        least = 16 if stack.is_costly else min(max(drawn // 40, 32), 256)
+        watches = [Watch(learner, training, val, max(least, drawn // 200)) for learner in learners]
         checkpoints = {math.ceil(trial.steps * point / _CHECKPOINTS) for point in range(1, _CHECKPOINTS + 1)}
-
         on_step = ON_STEP.get()
+        records: dict[int, TrialRecord] = {}
+
+        def finish(place: int, steps: int) -> None:
+            clip = clipper.sensitivities[place] if clipper else None
+            record = TrialRecord(
+                trial=trials[place], steps_taken=steps, clip=clip, curves=watches[place].curves()
+            )
+            record = scored(record, learners[place], training, val, test)
+            record = replace(record, diverged=True) if steps < trial.steps else record
+            records[place] = with_feature_maps(record, task, learners[place])
 
         def keep_going(steps: int) -> bool:
-            on_step(trial, steps)
-            return steps not in checkpoints or watch.score(steps * (trial.batch_size / len(training)))
+            """A trial that diverges is finished at once. Its rows stay in the stack, unread."""
+            epochs = steps * (trial.batch_size / len(training))
+            for place, each in enumerate(trials):
+                if place not in records:
+                    on_step(each, steps)
+                    if steps in checkpoints and not watches[place].score(epochs):
+                        finish(place, steps)
+            return len(records) < len(trials)
 
-        taken = train(learner, training.x, training.y, trial, streams, clipper=clipper, keep_going=keep_going)
-        record = TrialRecord(trial=trial, steps_taken=taken, clip=clipper.sensitivity if clipper else None)
-        record = scored(replace(record, curves=watch.curves()), learner, training, val, test)
-        if taken < trial.steps:
-            return replace(record, diverged=True)
-        return with_feature_maps(record, task, learner)
+        members = [Member(each, Streams(each.identity())) for each in trials]
+        taken = train(stack, training.x, training.y, members, clipper=clipper, keep_going=keep_going)
+        for place in range(len(trials)):
+            if place not in records:
+                finish(place, taken)
+        return [records[place] for place in range(len(trials))]
+
+
+def together_or_alone(
+    run: Callable[[Sequence[Trial]], list[TrialRecord]], trials: Sequence[Trial]
+) -> Iterator[TrialRecord]:
+    """A stack that fails runs again trial by trial, which takes less memory and names the one at fault."""
+    try:
+        records = run(trials)
+    except TrainingError:
+        if len(trials) == 1:
+            raise
+        records = []
+    yield from records or (record for trial in trials for record in run([trial]))
 
 
 @contextmanager
@@ -72,7 +101,7 @@ def with_feature_maps(record: TrialRecord, task: Task, learner: Learner) -> Tria
         return record
     trial = record.trial
     forward = trial.baseline() if trial.is_private else trial  # Its noise is not in that pass.
-    mechanism = mechanism_for(learner, forward, Streams(trial.identity(), "feature maps"), None)
+    mechanism = mechanism_for(learner, [forward], [Streams(trial.identity(), "feature maps")], None)
     return replace(record, feature_maps=feature_maps(mechanism, task.feature_image))
 
 

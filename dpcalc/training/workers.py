@@ -1,6 +1,6 @@
 """Running a sweep's trials on this machine: in turn, or in worker processes.
 
-A trial always has one thread, so its record does not depend on the number of jobs.
+A stack always has one thread, so its records do not depend on the number of jobs.
 """
 
 import os
@@ -8,13 +8,19 @@ import pickle
 import signal
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
+from queue import SimpleQueue
+from typing import Any
 
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import InputError, TrainingError
 
-Run = Callable[[Trial], TrialRecord]
+Trials = Sequence[Trial]
+Run = Callable[[Trials], Iterable[TrialRecord]]
+"""Trains one stack."""
+Stacks = Callable[[Trials, int], list[Trials]]
+"""Deals trials into stacks, for so many workers."""
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 # Workers take seconds to import torch, so they pay only for more work than this.
@@ -27,42 +33,47 @@ _run_in_worker: Run
 class LocalEngine:
     """Workers, once started, serve every later round of trials until it is closed."""
 
-    def __init__(self, run: Run, jobs: int | None) -> None:
-        self._run, self._jobs = run, jobs
+    def __init__(self, run: Run, stacks: Stacks, jobs: int | None, gpus: Sequence[str] = ()) -> None:
+        self._run, self._stacks, self._jobs, self._gpus = run, stacks, jobs, gpus
         self._pool: _Pool | None = None
 
-    def run(self, trials: Sequence[Trial]) -> Generator[TrialRecord, None, None]:
-        """A `Runner`. Without `jobs`, the first trial's time decides whether to start workers."""
-        waiting, jobs = sorted(trials, key=_work), self._jobs
+    def run(self, trials: Trials) -> Generator[TrialRecord, None, None]:
+        """A `Runner`. Without `jobs`, the first stack's time decides whether to start workers."""
+        waiting, jobs = sorted(self._stacks(trials, 1), key=_work), self._jobs
         if jobs is None and waiting and not self._pool:
             started = time.perf_counter()
             first = waiting.pop(0)
-            yield self._run(first)
+            yield from self._run(first)
             seconds = (time.perf_counter() - started) * sum(map(_work, waiting)) / _work(first)
             if seconds < _SECONDS_WORTH_WORKERS:
                 jobs = 1
-        if jobs != 1 and len(waiting) > 1 and not self._pool:
-            count, packed = _workers(self._run, jobs)
+        left = [trial for stack in waiting for trial in stack]
+        if jobs != 1 and len(left) > 1 and not self._pool:
+            count, packed = _workers(self._run, jobs, len(self._gpus))
             if count > 1:
                 # This process has already shown that it can run a trial, and it has no imports to wait for.
-                self._pool = _Pool(packed, min(count, len(waiting)), self._run if jobs is None else None)
+                self._pool = _Pool(
+                    packed, min(count, len(left)), self._run if jobs is None else None, self._gpus
+                )
         if self._pool:
-            yield from self._pool.run(waiting[::-1])
+            yield from self._pool.run(sorted(self._stacks(left, self._pool.jobs), key=_work, reverse=True))
         else:
-            yield from map(self._run, waiting)
+            for stack in waiting:
+                yield from self._run(stack)
 
     def close(self) -> None:
         if self._pool:
             self._pool.close()
 
 
-def _work(trial: Trial) -> int:
+def _work(stack: Trials) -> int:
+    trial = stack[0]
     clients = trial.rounds.per_round if trial.rounds else 1
     # Clipping and noise about double the cost of a step.
-    return trial.steps * trial.batch_size * clients * (2 if trial.is_private else 1)
+    return len(stack) * trial.steps * trial.batch_size * clients * (2 if trial.is_private else 1)
 
 
-def _workers(run: Run, jobs: int | None) -> tuple[int, bytes]:
+def _workers(run: Run, jobs: int | None, gpus: int) -> tuple[int, bytes]:
     """How many workers to start, and the data and the models for each."""
     # Unlike pickle, cloudpickle can send a model that was defined in a script or a notebook.
     import cloudpickle  # type: ignore[import-untyped]
@@ -74,45 +85,55 @@ def _workers(run: Run, jobs: int | None) -> tuple[int, bytes]:
         if jobs is None:
             return 1, b""
         raise InputError(f"`model` cannot be sent to other processes ({error}). Set `jobs` to 1.") from error
-    return jobs or min(cpu_count(), _BYTES_FOR_COPIES // len(packed)), packed
+    return jobs or min(gpus or cpu_count(), _BYTES_FOR_COPIES // len(packed)), packed
 
 
 class _Pool:
-    """With `here`, this process is one of the `jobs`."""
+    """With `here`, this process is one of the `jobs`. Of several `gpus`, each worker sees one."""
 
-    def __init__(self, packed: bytes, jobs: int, here: Run | None) -> None:
+    def __init__(self, packed: bytes, jobs: int, here: Run | None, gpus: Sequence[str]) -> None:
         # Unlike multiprocessing's, loky's workers neither fork torch's threads nor rerun the user's script.
         from joblib.externals.loky import ProcessPoolExecutor  # type: ignore[import-untyped]
 
-        workers = jobs - 1 if here else jobs
-        self._here = here
-        self._processes = ProcessPoolExecutor(
-            workers, initializer=_start, initargs=(packed, os.getpid()), env=ONE_THREAD
-        )
-        self._sent: list[Future[TrialRecord]] = []
+        self.jobs, self._here = jobs, here
+        # An executor for each worker, since its processes all have one environment.
+        self._processes = [
+            ProcessPoolExecutor(
+                1,
+                initializer=_start,
+                initargs=(packed, os.getpid()),
+                env=ONE_THREAD | ({"CUDA_VISIBLE_DEVICES": gpus[job % len(gpus)]} if len(gpus) > 1 else {}),
+            )
+            for job in range(1 if here else 0, jobs)
+        ]
+        self._idle: SimpleQueue[Any] = SimpleQueue()
+        for process in self._processes:
+            self._idle.put(process)
+        self._sent: list[Future[list[TrialRecord]]] = []
         self._sending = threading.Lock()
         # loky would queue trials ahead. Behind a thread for each worker, this process can take them back.
-        self._feeders = ThreadPoolExecutor(workers)
+        self._feeders = ThreadPoolExecutor(len(self._processes))
 
-    def run(self, trials: Sequence[Trial]) -> Generator[TrialRecord, None, None]:
+    def run(self, stacks: Sequence[Trials]) -> Generator[TrialRecord, None, None]:
         from joblib.externals.loky import BrokenProcessPool
 
-        taken: set[Future[TrialRecord]] = set()
+        taken: set[Future[list[TrialRecord]]] = set()
         try:
-            for future, trial in [(self._feeders.submit(self._in_worker, trial), trial) for trial in trials]:
+            for future, stack in [(self._feeders.submit(self._in_worker, stack), stack) for stack in stacks]:
                 if not (self._here and future.cancel()):
                     taken.add(future)
                     continue
-                yield self._here(trial)
+                yield from self._here(stack)
                 for done in wait(taken, timeout=0).done:
                     taken.remove(done)
-                    yield done.result()
+                    yield from done.result()
             for done in as_completed(taken):
                 taken.remove(done)
-                yield done.result()
+                yield from done.result()
         except (Exception, KeyboardInterrupt) as error:
             # What finished in the meantime is kept.
-            yield from (done.result() for done in wait(taken, timeout=0).done if not done.exception())
+            for done in wait(taken, timeout=0).done:
+                yield from () if done.exception() else done.result()
             if not isinstance(error, BrokenProcessPool):
                 raise
             raise TrainingError(
@@ -126,13 +147,18 @@ class _Pool:
         with self._sending:
             while not all(future.running() or future.done() for future in self._sent):
                 time.sleep(0.01)
-            self._processes.shutdown(kill_workers=True)
+            for process in self._processes:
+                process.shutdown(kill_workers=True)
 
-    def _in_worker(self, trial: Trial) -> TrialRecord:
-        with self._sending:
-            future: Future[TrialRecord] = self._processes.submit(_call, trial)
-            self._sent.append(future)
-        return future.result()
+    def _in_worker(self, stack: Trials) -> list[TrialRecord]:
+        process = self._idle.get()
+        try:
+            with self._sending:
+                future: Future[list[TrialRecord]] = process.submit(_call, stack)
+                self._sent.append(future)
+            return future.result()
+        finally:
+            self._idle.put(process)
 
 
 def _start(packed: bytes, parent: int) -> None:
@@ -148,5 +174,5 @@ def _die_with(parent: int) -> None:
     os._exit(1)
 
 
-def _call(trial: Trial) -> TrialRecord:
-    return _run_in_worker(trial)
+def _call(stack: Trials) -> list[TrialRecord]:
+    return list(_run_in_worker(stack))

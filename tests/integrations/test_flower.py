@@ -50,7 +50,7 @@ def train(wrapper, inner, sizes, drawn, updates, *, rounds=1, accountant=None, s
     np.random.seed(seed)
     with _as_a_server():
         wrapper(inside, 5, CLIP, drawn, accountant=accountant).start(
-            LocalGrid(app, len(sizes)),
+            LocalGrid(lambda requests: [app(*each) for each in requests], len(sizes)),
             ArrayRecord([np.zeros(len(updates[0]))]),
             num_rounds=rounds,
             evaluate_fn=lambda _, arrays: models.append(arrays.to_numpy_ndarrays()[0]),

@@ -11,7 +11,7 @@ from torch import nn
 from dpcalc.calibration.trials import Trial
 from dpcalc.runs.toeplitz import Blt
 from dpcalc.training.learner import Learner
-from dpcalc.training.loop import train
+from dpcalc.training.loop import Member, train
 from dpcalc.training.objectives import Classification
 from dpcalc.training.sampling import batches_of
 from dpcalc.training.streams import Streams
@@ -41,7 +41,9 @@ def test_the_steps_noise_has_the_accounted_covariance(column, first_column, draw
         weights.append(model.weight.detach().flatten().clone())
         return steps < STEPS
 
-    train(Learner(model, Classification(2)), x, y, trial, Streams(trial.identity()), keep_going=keep)
+    train(
+        Learner(model, Classification(2)), x, y, [Member(trial, Streams(trial.identity()))], keep_going=keep
+    )
     matrix = toeplitz(np.pad(first_column, (0, STEPS - len(first_column))), np.zeros(STEPS))
     whitened = matrix @ np.diff(weights, axis=0) * 4 / (3 * 0.5)
     assert np.cov(whitened) == pytest.approx(np.eye(STEPS), abs=0.03)

@@ -14,7 +14,7 @@ from dpcalc.calibration.trials import Trial
 from dpcalc.training.data import load
 from dpcalc.training.isolation import repeatable
 from dpcalc.training.learner import Learner
-from dpcalc.training.loop import train
+from dpcalc.training.loop import Member, train
 from dpcalc.training.models import initial_model
 from dpcalc.training.objectives import Classification
 from dpcalc.training.sampling import poisson_batch
@@ -55,7 +55,7 @@ def test_an_empty_batch_is_a_noisy_step_and_the_rate_is_the_accounted_one():
         weights.append(model.bias[0].item())
         return True
 
-    assert train(Learner(model, TEN_CLASSES), x, y, trial, Streams(), keep_going=watch) == 1000
+    assert train(Learner(model, TEN_CLASSES), x, y, [Member(trial, Streams())], keep_going=watch) == 1000
     assert len(set(weights)) == 1000
     assert len(sizes) == pytest.approx(1000 * (1 - 0.98**50), abs=50)
     assert sum(sizes) == pytest.approx(1000, abs=100)
@@ -70,7 +70,7 @@ def test_full_batches_without_noise_equal_plain_torch(settings, private, device)
     model = initial_model("cnn-small", x[:3], Classification(3), hidden=(), seed=0).to(device, torch.float64)
     x, y, plain = x.to(device, torch.float64), y.to(device), copy.deepcopy(model)
     trial = Trial(steps=6, batch_size=33, lr=0.01, lr_decay=0.5, decay_steps=4, **settings, **private)
-    train(Learner(model, TEN_CLASSES), x, y, trial, Streams())
+    train(Learner(model, TEN_CLASSES), x, y, [Member(trial, Streams())])
 
     if trial.optimizer == "adam":
         optimizer = torch.optim.Adam(plain.parameters(), lr=0.01)
@@ -90,9 +90,10 @@ def test_stretches_of_the_schedule_join_up():
     whole = nn.Linear(2, 2)
     parts = copy.deepcopy(whole)
     trial = Trial(steps=6, batch_size=10, lr=0.5, lr_decay=0.1, decay_steps=6)
-    train(Learner(whole, TEN_CLASSES), x, y, trial, Streams())
+    train(Learner(whole, TEN_CLASSES), x, y, [Member(trial, Streams())])
     assert [
-        train(Learner(parts, TEN_CLASSES), x, y, trial, Streams(n), steps=range(n, n + 3)) for n in (0, 3)
+        train(Learner(parts, TEN_CLASSES), x, y, [Member(trial, Streams(n))], steps=range(n, n + 3))
+        for n in (0, 3)
     ] == [3, 3]
     torch.testing.assert_close(parts.state_dict(), whole.state_dict())
 
@@ -108,7 +109,7 @@ def test_accuracy_on_fashion_mnist_is_within_a_point_of_opacus():
         peer = copy.deepcopy(model)
         trial = Trial(steps=200, batch_size=256, lr=0.5, seed=seed, mechanism="dp-sgd", sigma=2.0, clip=1.0)
         with repeatable():
-            train(Learner(model, TEN_CLASSES), x, y, trial, Streams(trial.identity()))
+            train(Learner(model, TEN_CLASSES), x, y, [Member(trial, Streams(trial.identity()))])
             torch.manual_seed(seed)
             wrapped, optimizer, criterion, loader = PrivacyEngine().make_private(
                 module=peer,

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from dpcalc.calibration.trials import Trial
+from dpcalc.training.batches import Part
 from dpcalc.training.learner import Learner
 from dpcalc.training.loop import clipper_for
 from dpcalc.training.mechanisms import mechanism_for
@@ -27,13 +28,13 @@ def setup(device="cpu", **settings):
     x, y = torch.randn(BATCH, 150).to(device), torch.randint(100, (BATCH,)).to(device)
     trial = Trial(steps=1, batch_size=BATCH, lr=0.1, **settings)
     learner = Learner(model.to(device), Classification(predict(model, x[:2]).shape[1]))
-    clipper = clipper_for(learner, x, y, trial)
-    return mechanism_for(learner, trial, Streams(trial.identity()), clipper), x, y
+    clipper = clipper_for(learner, x, y, [trial])
+    return mechanism_for(learner, [trial], [Streams(trial.identity())], clipper), x, y
 
 
 def gradient(count=BATCH, **settings):
     mechanism, x, y = setup(**settings)
-    mechanism.compute(x[:count], y[:count])
+    mechanism.compute(Part(x[:count], y[:count]))
     return mechanism.flat.cpu()
 
 
@@ -53,7 +54,7 @@ def inputs_of_layers(mechanism, x, y):
         layer.register_forward_hook(
             lambda _, inputs, output: seen.append((inputs[0].detach(), output.detach()))
         )
-    mechanism.compute(x, y)
+    mechanism.compute(Part(x, y))
     clean = [x, seen[0][1].tanh(), seen[1][1].tanh()]
     return [inputs - before for (inputs, _), before in zip(seen, clean, strict=True)]
 
@@ -82,7 +83,7 @@ def test_noise_is_independent_across_trials_and_steps(device):
     draws = [gradient(count=0, **base | change) for change in changes]
     mechanism, x, y = setup(**base)
     for _ in range(2):
-        mechanism.compute(x[:0], y[:0])
+        mechanism.compute(Part(x[:0], y[:0]))
     draws.append(mechanism.flat.cpu())
     assert max(correlation(a, b) for position, a in enumerate(draws) for b in draws[:position]) < 0.02
     assert torch.equal(draws[0], gradient(count=0, **base))
@@ -112,7 +113,7 @@ def test_weight_noise_is_taken_off_again():
     layer, seen = mechanism.model[0], []
     clean = layer.weight.detach().clone()
     layer.register_forward_hook(lambda *_: seen.append(layer.weight.detach() - clean))
-    mechanism.compute(x, y)
+    mechanism.compute(Part(x, y))
     assert_normal(seen[0], 0.2)
     assert torch.equal(layer.weight, clean)
 
@@ -130,5 +131,5 @@ def test_label_noise_is_clipped_to_the_unit_interval():
 def test_noise_is_off_during_evaluation(name):
     mechanism, x, y = setup(mechanism=name, sigma=1.0)
     before = predict(mechanism.model, x)
-    mechanism.compute(x, y)
+    mechanism.compute(Part(x, y))
     assert torch.equal(predict(mechanism.model, x), before)

@@ -9,7 +9,7 @@ from dpcalc.training.streams import Streams
 
 
 def test_the_law_is_normal_into_the_tails_and_the_halves_are_independent():
-    draws = Noise(Streams(), "noise", CPU).fill(torch.empty(2_000_000), 3.0).numpy() / 3
+    draws = Noise([Streams()], "noise", CPU).like(torch.empty(2_000_000), [3.0]).numpy() / 3
     assert stats.kstest(draws, "norm").pvalue > 0.001
     assert (np.abs(draws) > 4).sum() == pytest.approx(len(draws) * 2 * stats.norm.sf(4), abs=40)
     first, second = draws.reshape(2, -1)
@@ -17,6 +17,6 @@ def test_the_law_is_normal_into_the_tails_and_the_halves_are_independent():
         assert abs(np.corrcoef(first**power, second**power)[0, 1]) < 0.004
 
 
-@pytest.mark.parametrize("shape", [(0,), (), (1,), (3, 5), (4, 2)])
-def test_every_value_is_written(shape):
-    assert Noise(Streams(), "noise", CPU).fill(torch.full(shape, torch.nan), 1.0).isfinite().all()
+@pytest.mark.parametrize("width", [0, 1, 8, 15])
+def test_every_value_is_written(width):
+    assert Noise([Streams()], "noise", CPU).fill(torch.full((1, width), torch.nan), [1.0]).isfinite().all()

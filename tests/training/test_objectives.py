@@ -8,7 +8,7 @@ from torch import nn
 from dpcalc.calibration.trials import Trial
 from dpcalc.training.clipping import methods
 from dpcalc.training.learner import Learner
-from dpcalc.training.loop import train
+from dpcalc.training.loop import Member, train
 from dpcalc.training.objectives import Classification, Objective
 from dpcalc.training.streams import Streams
 
@@ -39,7 +39,7 @@ def test_each_examples_gradient_is_that_of_the_objectives_loss(method):
 @pytest.mark.parametrize("noise", [{}, {"mechanism": "dp-sgd", "sigma": 1, "clip": 1}])
 def test_a_regression_trains_and_is_scored(noise):
     learner = Learner(nn.Linear(3, 1), SquaredError())
-    train(learner, X, Y, Trial(steps=150, batch_size=50, lr=0.1, **noise), Streams())
+    train(learner, X, Y, [Member(Trial(steps=150, batch_size=50, lr=0.1, **noise), Streams())])
     assert learner.objective.scorer.score(learner.answers(X, Y)) > 0.99
 
 

@@ -14,6 +14,15 @@ def test_a_batched_product_has_full_precision_and_leaves_torchs_setting_alone():
     assert torch.get_float32_matmul_precision() == "highest"
 
 
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (7, 1), (7, 3), (30, 2), (30, 64), (101, 10)])
+def test_a_members_product_has_the_same_bits_alone(inputs, outputs):
+    x, weight, back = torch.randn(5, 96, inputs), torch.randn(5, outputs, inputs), torch.randn(5, 96, outputs)
+    for left, right in [(x, weight.mT), (back, weight), (back.mT, x)]:
+        found = products.stacked_product(left, right)
+        torch.testing.assert_close(found, left @ right, rtol=1e-4, atol=1e-4)
+        assert torch.equal(found[1:2], products.stacked_product(left[1:2], right[1:2]))
+
+
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize(
     "reduce", [torch.sum, lambda out: out.T.tanh().sum(), lambda out: out.relu_()[::2].sum()]

@@ -9,12 +9,19 @@ import pytest
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import InputError, TrainingError
 from dpcalc.training import workers
+from dpcalc.training.devices import gpus_for
 
 TRIALS = [Trial(steps=steps, batch_size=1, lr=1) for steps in (1, 2, 3, 4)]
 
 
+def engine_of(run, jobs, gpus=()):
+    return workers.LocalEngine(
+        lambda stack: map(run, stack), lambda trials, _: [[trial] for trial in trials], jobs, gpus
+    )
+
+
 def run_locally(run, trials, jobs):
-    with closing(workers.LocalEngine(run, jobs)) as engine:
+    with closing(engine_of(run, jobs)) as engine:
         yield from engine.run(trials)
 
 
@@ -34,11 +41,27 @@ def test_a_short_sweep_starts_no_worker():
 
 
 def test_workers_serve_every_round_and_are_gone_afterwards():
-    with closing(workers.LocalEngine(lambda t: TrialRecord(trial=t, steps_taken=os.getpid()), 2)) as engine:
+    with closing(engine_of(lambda t: TrialRecord(trial=t, steps_taken=os.getpid()), 2)) as engine:
         used = {record.steps_taken for _ in range(3) for record in engine.run(TRIALS)}
     assert len(used) <= 2
     assert os.getpid() not in used
     assert not any(map(psutil.pid_exists, used))
+
+
+def test_each_worker_sees_a_gpu_of_its_own(monkeypatch, tmp_path):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 3")
+    assert [gpus_for(name) for name in ("cpu", "cuda", "cuda:1")] == [[], ["5", "3"], ["3"]]
+
+    def run(trial):
+        (tmp_path / str(os.getpid())).touch()
+        deadline = time.monotonic() + 60
+        while len(list(tmp_path.iterdir())) < 2 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return TrialRecord(trial=trial, steps_taken=int(os.environ["CUDA_VISIBLE_DEVICES"]))
+
+    with closing(engine_of(run, 2, gpus_for("cuda"))) as engine:
+        assert {record.steps_taken for record in engine.run(TRIALS)} == {5, 3}
 
 
 def test_a_worker_that_dies_is_an_error():

@@ -2,9 +2,8 @@
 
 import math
 import statistics
-from functools import reduce
+from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
 from dpcalc.calibration.trials import Clip
@@ -12,9 +11,11 @@ from dpcalc.errors import InputError
 from dpcalc.options.calibration import Clipping
 from dpcalc.training.clipping import probe
 from dpcalc.training.clipping.gradients import ByParameter
+from dpcalc.training.clipping.methods import Method, by_layer
 from dpcalc.training.learner import Learner
 from dpcalc.training.models import trainable
-from dpcalc.training.sampling import a_few, chunks, spaced
+from dpcalc.training.sampling import chunks, spaced
+from dpcalc.training.stack import Stack
 from dpcalc.training.streams import Streams
 
 _MEDIAN_EXAMPLES = 1000
@@ -23,43 +24,56 @@ _MEDIAN_EXAMPLES = 1000
 class Clipper:
     """Clips one model's gradients, whatever weights are loaded into it later.
 
-    `x` and `y` are the training examples: a few are tried on the model, and a `clip` of "auto" is their
-    median gradient norm at the present weights. Under per-layer clipping `clip` bounds each layer.
+    `x` and `y` are the training examples: a few are tried on the model. `clips` has one for each member of a
+    stack. "auto" is the examples' median gradient norm at the present weights. Under per-layer clipping a
+    clip norm bounds each layer, and a list has a bound for each.
     """
 
     def __init__(
-        self, learner: Learner, x: Tensor, y: Tensor, clip: Clip, clipping: Clipping = "flat"
+        self,
+        learner: Learner,
+        x: Tensor,
+        y: Tensor,
+        clips: Sequence[Clip | list[float]],
+        clipping: Clipping = "flat",
     ) -> None:
         self._learner = learner
-        examples = a_few(x)
-        labels = y[torch.arange(len(examples)) * len(y) // len(examples)]  # Any valid ones will do.
-        self._methods, self._chunk = probe.examine(learner, examples, labels)
         self._groups = _layers(learner) if clipping == "per-layer" else [trainable(learner.model)]
-        self.bounds = self._medians(x, y) if clip == "auto" else [clip] * len(self._groups)
+        self._methods: list[Method] = [by_layer]  # Only a model that it suits is stacked.
+        self._chunk = 0
+        if not isinstance(learner, Stack):
+            self._methods, self._chunk = probe.examine(learner, *probe.a_few_examples(x, y))
+        self.bounds: list[list[float]] = [
+            self._bounds(place, clip, x, y, clipping) for place, clip in enumerate(clips)
+        ]
+        """Of each member, for each group of parameters."""
+        by_group = self._groups[0][0].new_tensor(self.bounds).T
+        self._limits = list(by_group[..., None] if isinstance(learner, Stack) else by_group)
 
     @property
-    def sensitivity(self) -> float:
-        """The most that one example can move the sum, in L2."""
-        return math.hypot(*self.bounds)
+    def sensitivities(self) -> list[float]:
+        """For each member, the most that one example can move the sum, in L2."""
+        return [math.hypot(*bounds) for bounds in self.bounds]
 
     @property
     def method(self) -> str:
         return self._methods[0].__name__
 
     def add_clipped_sum(
-        self, x: Tensor, y: Tensor, totals: dict[nn.Parameter, Tensor], weight: float
+        self, x: Tensor, y: Tensor, totals: dict[nn.Parameter, Tensor], weight: float | Tensor
     ) -> None:
-        """Add `weight` times the sum of the examples' clipped gradients to `totals`."""
-        for examples, labels in chunks(self._learner.model, x, y, self._chunk):
+        """Add the examples' clipped gradients, times `weight`, to `totals`. A stack's is (members, rows)."""
+        for examples, labels in self._learner.chunks(x, y, self._chunk):
             gradients = self._gradients(examples, labels)
-            for group, bound in zip(self._groups, self.bounds, strict=True):
+            for group, bound in zip(self._groups, self._limits, strict=True):
                 norms = _norms(gradients, group)
                 if norms is None:
                     continue
-                scales = norms.clamp_(min=bound).reciprocal_().mul_(bound * weight)
-                scales = self._learner.objective.weighted(
-                    scales, labels
-                )  # Clipping would undo it in the loss.
+                scales = (
+                    norms.view(*bound.shape[:-1], -1).clamp_(min=bound).reciprocal_().mul_(bound * weight)
+                )
+                # In the loss, clipping would undo the weights of the classes.
+                scales = self._learner.objective.weighted(scales.view(-1), labels).view(scales.shape)
                 for parameter in group:
                     if parameter in gradients:
                         gradients[parameter].add_to(totals[parameter], scales)
@@ -74,6 +88,15 @@ class Clipper:
                 raise
             del self._methods[0]
             return self._gradients(x, y)
+
+    def _bounds(
+        self, place: int, clip: Clip | list[float], x: Tensor, y: Tensor, clipping: Clipping
+    ) -> list[float]:
+        if clip != "auto":
+            return clip if isinstance(clip, list) else [clip] * len(self._groups)
+        if isinstance(self._learner, Stack):
+            return Clipper(self._learner.members[place], x, y, [clip], clipping).bounds[0]
+        return self._medians(x, y)
 
     def _medians(self, x: Tensor, y: Tensor) -> list[float]:
         chosen = spaced(len(x), _MEDIAN_EXAMPLES)
@@ -104,4 +127,9 @@ def _layers(learner: Learner) -> list[list[nn.Parameter]]:
 
 def _norms(gradients: ByParameter, group: list[nn.Parameter]) -> Tensor | None:
     parts = [gradients[parameter].norms() for parameter in group if parameter in gradients]
-    return reduce(torch.hypot, parts) if parts else None
+    if not parts:
+        return None
+    squares = parts[0].square()
+    for part in parts[1:]:
+        squares += part.square()
+    return squares.sqrt_()

@@ -1,4 +1,8 @@
-"""Ways to hold one parameter's gradient for each example of a batch."""
+"""Ways to hold one parameter's gradient for each example of a batch.
+
+`add_to` adds the scaled gradients to a total. For a stack, its `scales` are (members, rows), and the total
+has the members first.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +11,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from dpcalc.training.products import add_product, batched_product
+from dpcalc.training.products import add_product, batched_product, stacked_product
 
 # Writing a dense value and reading it twice takes as long as about this many multiplications.
 _COST_OF_A_VALUE = 12
@@ -33,6 +37,10 @@ class Dense:
 
     def add_to(self, total: Tensor, scales: Tensor) -> None:
         rows, order = self._rows
+        if scales.ndim == 2:
+            target = total.permute(0, *(axis + 1 for axis in order))
+            target.add_(stacked_product(scales[:, None], rows.reshape(*scales.shape, -1)).view(target.shape))
+            return
         if total.ndim == 1:
             total.addmv_(rows.T, scales)
             return
@@ -87,9 +95,14 @@ class Factored:
     def add_to(self, total: Tensor, scales: Tensor) -> None:
         inputs, outputs = self.inputs, self.outputs
         if inputs.shape[2] < outputs.shape[2]:
-            inputs = inputs * scales[:, None, None]
+            inputs = inputs * scales.view(-1, 1, 1)
         else:
-            outputs = outputs * scales[:, None, None]
+            outputs = outputs * scales.view(-1, 1, 1)
+        if scales.ndim == 2:
+            left, right = (each.reshape(len(scales), -1, each.shape[2]) for each in (outputs, inputs))
+            target = total.movedim(2, -1)
+            target.add_(stacked_product(left.mT, right).view(target.shape))
+            return
         left, right = outputs.flatten(0, 1).T, inputs.flatten(0, 1)
         target = total.movedim(1, -1)  # Patches have their channels last.
         if target.is_contiguous():

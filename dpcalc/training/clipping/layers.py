@@ -6,12 +6,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from dpcalc.training import layout, products
+from dpcalc.training import layout, products, stacked_layers
 from dpcalc.training.clipping.gradients import ByParameter, Dense, Factored, Lookups
 from dpcalc.training.clipping.patches import Convolution, patches
 
 _LINEAR = (nn.Linear, products.Linear, products.TransposedLinear)
-_FAST = (*_LINEAR, nn.Conv1d, nn.Conv2d, layout.Conv1d, nn.Embedding, nn.LayerNorm)
+_STACKED = (stacked_layers.Linear, stacked_layers.Conv1d, stacked_layers.Conv2d)
+_FAST = (*_LINEAR, *_STACKED, nn.Conv1d, nn.Conv2d, layout.Conv1d, nn.Embedding, nn.LayerNorm)
 
 
 def layer_gradients(
@@ -34,11 +35,14 @@ def layer_gradients(
         return _of_layer_norm(layer, parameters, inputs, outputs)
     if isinstance(layer, Convolution):
         inputs, outputs = patches(layer, inputs) if seen is None else seen, outputs.movedim(1, -1)
+    if isinstance(layer, stacked_layers.Linear):
+        outputs = outputs.contiguous()
     inputs = inputs.reshape(examples, -1, inputs.shape[-1])
     outputs = outputs.reshape(examples, -1, outputs.shape[-1])
     columns, rows = (outputs, inputs) if isinstance(layer, products.TransposedLinear) else (inputs, outputs)
+    first = 1 if isinstance(layer, _STACKED) else 0
     return {
-        parameter: Factored(inputs=columns, outputs=rows, shape=parameter.shape)
+        parameter: Factored(inputs=columns, outputs=rows, shape=parameter.shape[first:])
         if name == "weight"
         else Dense(values=outputs.sum(dim=1) if outputs.shape[1] > 1 else outputs[:, 0])
         for name, parameter in parameters.items()

@@ -14,7 +14,6 @@ from dpcalc.training.clipping.patches import Convolution, forward_by_patches
 from dpcalc.training.learner import Learner
 from dpcalc.training.models import trainable
 from dpcalc.training.products import outputs_only
-from dpcalc.training.sampling import padded
 from dpcalc.training.torch_internals import may_be_view
 
 Method = Callable[[Learner, Tensor, Tensor], ByParameter]
@@ -26,7 +25,7 @@ def by_layer(learner: Learner, x: Tensor, y: Tensor) -> ByParameter:
     Right where each weight is used by its own layer alone, on one tensor with the examples first. The
     result may have a few more rows than `x`, all zero.
     """
-    x = padded(x)
+    x = learner.padded(x)
     calls: list[tuple[nn.Module, Tensor, Tensor | None]] = []
     patches: dict[nn.Module, Tensor] = {}
     edges: list[GradientEdge] = []

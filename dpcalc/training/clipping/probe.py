@@ -1,9 +1,11 @@
 """Try a copy of a model on a few examples, to learn how it can be clipped."""
 
+import random
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,7 +14,8 @@ from dpcalc.training.calling import Called
 from dpcalc.training.clipping.methods import Method, by_layer, by_torch_func, one_by_one
 from dpcalc.training.learner import Learner
 from dpcalc.training.models import BatchNorm, clone, trainable
-from dpcalc.training.sampling import TOKENS_TRIED, TakesTokens
+from dpcalc.training.sampling import TOKENS_TRIED, TakesTokens, a_few
+from dpcalc.training.stack import Stack
 from dpcalc.training.streams import Streams
 
 Result = TypeVar("Result")
@@ -25,13 +28,50 @@ _FIX = (
 _WORKING_MEMORY = {"cpu": 16 << 20, "cuda": 1 << 30}
 
 
+def a_few_examples(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    examples = a_few(x)
+    return examples, y[torch.arange(len(examples)) * len(y) // len(examples)]  # Any valid labels will do.
+
+
 def examine(learner: Learner, x: Tensor, y: Tensor) -> tuple[list[Method], int]:
     """Refuse a model that mixes examples. For any other, give its methods and its chunk size."""
     learner = Learner(_jittered(learner.model, x.device), learner.objective)
     x = x[:, :TOKENS_TRIED] if isinstance(learner.model, TakesTokens) else x
     _refuse_mixing(learner.model, x)
     methods = _usable_methods(learner, x, y)
-    return methods, _chunk_size(learner, methods[0], x, y)
+    fits = _WORKING_MEMORY[x.device.type] // _example_bytes(learner, methods[0], x, y)
+    # Below 32 examples the overhead of a pass outweighs the cache, as long as they fit in memory.
+    return methods, max(1, fits, min(32, fits * 16))
+
+
+def stacked_bytes(learner: Learner, x: Tensor, y: Tensor) -> int | None:
+    """What an example takes in a stack. None unless each member has there the gradients that it has alone."""
+    x, y = a_few_examples(x, y)
+    members = [Learner(_jittered(learner.model, x.device, name), learner.objective) for name in "ab"]
+    first = members[0]
+    _refuse_mixing(first.model, x)
+    if _draws(first.model, x) or not _matches_autograd(first, x, y):
+        return None
+    stack = Stack.of(members)
+    found = by_layer(stack, torch.cat([x, x]), torch.cat([y, y]))
+    scales = x.new_tensor([1, 2, 4])  # Unequal, so that examples which change places are seen.
+    _, totals = stack.zeros()
+    for parameter, total in zip(trainable(stack.model), totals, strict=True):
+        found[parameter].add_to(total, scales.repeat(2, 1))
+    for place, member in enumerate(members):
+        truth = torch.autograd.grad(member.losses(x.clone(), y) @ scales, trainable(member.model))
+        if not all(_close(total[place], one) for total, one in zip(totals, truth, strict=True)):
+            return None
+    return _example_bytes(first, by_layer, x, y)
+
+
+def _draws(model: nn.Module, x: Tensor) -> bool:
+    """Whether a forward pass moves a global generator on, as dropout does."""
+
+    def next_draws(_: Tensor) -> tuple[float, ...]:
+        return torch.rand(()).item(), random.random(), np.random.random()
+
+    return _seeded(next_draws, x) != _seeded(lambda batch: next_draws(model(batch)), x)
 
 
 def refuse_mixing(model: nn.Module, x: Tensor) -> None:
@@ -102,8 +142,8 @@ def _usable_methods(learner: Learner, x: Tensor, y: Tensor) -> list[Method]:
     return [one_by_one]
 
 
-def _chunk_size(learner: Learner, method: Method, x: Tensor, y: Tensor) -> int:
-    """How many examples to take at once, so that memory does not grow with the batch."""
+def _example_bytes(learner: Learner, method: Method, x: Tensor, y: Tensor) -> int:
+    """Of activations and gradients. It decides how many examples are taken at once."""
     sizes: list[int] = []
 
     def record(_: nn.Module, __: object, output: object) -> None:
@@ -115,15 +155,13 @@ def _chunk_size(learner: Learner, method: Method, x: Tensor, y: Tensor) -> int:
         _outputs(learner.model, x, "masks")
     for gradients in _seeded(lambda batch: method(learner, batch, y), x).values():
         sizes.append(gradients.nbytes)
-    fits = _WORKING_MEMORY[x.device.type] * len(x) // sum(sizes)
-    # Below 32 examples the overhead of a pass outweighs the cache, as long as they fit in memory.
-    return max(1, fits, min(32, fits * 16))
+    return sum(sizes) // len(x)
 
 
-def _jittered(model: nn.Module, device: torch.device) -> nn.Module:
+def _jittered(model: nn.Module, device: torch.device, name: str = "probe") -> nn.Module:
     """A copy with a little noise on its weights, since one that starts at zero would hide a fault."""
     model = clone(model)
-    with Streams().as_default("probe", device), torch.no_grad():
+    with Streams().as_default(name, device), torch.no_grad():
         for parameter in trainable(model):
             parameter.add_(torch.randn_like(parameter), alpha=0.02)
     return model

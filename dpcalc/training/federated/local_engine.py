@@ -1,37 +1,39 @@
-"""A Flower `Grid` that calls the `ClientApp` in this process."""
+"""A Flower `Grid` that calls the clients in this process."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from itertools import count
 
 from flwr.app import Context, Message, RecordDict
-from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
 from dpcalc.calibration.trials import Trial, TrialRecord
-from dpcalc.training.federated.client import Clients, client_app
+from dpcalc.training.federated.client import Clients
 from dpcalc.training.federated.server import run_rounds
 from dpcalc.training.isolation import repeatable
 from dpcalc.training.task import Task
 
+Answer = Callable[[Sequence[tuple[Message, Context]]], list[Message]]
 
-def run_in_process(task: Task, trial: Trial) -> TrialRecord:
+
+def run_in_process(task: Task, trials: Sequence[Trial]) -> list[TrialRecord]:
     with repeatable(), _as_a_server():
-        return run_rounds(task, trial, LocalGrid(client_app(cache(partial(Clients, task))), len(task.shares)))
+        return run_rounds(task, trials, LocalGrid(Clients(task).answer, len(task.shares)))
 
 
 class LocalGrid(Grid):
-    """Messages are handed over without a copy, so the app must leave those that it receives as they are."""
+    """`answer` gets the messages that are sent together. They are no copies, so it must not change them."""
 
-    def __init__(self, app: ClientApp, nodes: int) -> None:
-        self._app, self._run = app, Run.create_empty(run_id=1)
-        self._contexts = {
-            node: Context(run_id=1, node_id=node, node_config={}, state=RecordDict(), run_config={})
-            for node in range(2, nodes + 2)  # 1 is the server.
-        }
+    def __init__(self, answer: Answer, nodes: int) -> None:
+        self._answer, self._run = answer, Run.create_empty(run_id=1)
+        self._nodes = range(2, nodes + 2)  # 1 is the server.
+        # A group of messages is a trial, and a node keeps a state for each.
+        self._context = cache(
+            lambda node, _: Context(run_id=1, node_id=node, node_config={}, state=RecordDict(), run_config={})
+        )
         self._replies: dict[str, Message] = {}
         self._ids = map(str, count())
 
@@ -43,7 +45,7 @@ class LocalGrid(Grid):
         self._run = run
 
     def get_node_ids(self) -> Iterable[int]:
-        return self._contexts.keys()
+        return self._nodes
 
     def create_message(
         self,
@@ -56,9 +58,10 @@ class LocalGrid(Grid):
         return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        replies = {
-            next(self._ids): self._app(each, self._contexts[each.metadata.dst_node_id]) for each in messages
-        }
+        requests = [
+            (each, self._context(each.metadata.dst_node_id, each.metadata.group_id)) for each in messages
+        ]
+        replies = {next(self._ids): reply for reply in self._answer(requests)}
         self._replies |= replies
         return list(replies)
 

@@ -27,7 +27,7 @@ from dpcalc.errors import DpcalcError, TrainingError
 from dpcalc.training.federated.client import Clients, client_app
 from dpcalc.training.federated.server import run_rounds
 from dpcalc.training.task import Task
-from dpcalc.training.trial import run_trial
+from dpcalc.training.trial import run_stack, together_or_alone
 
 Send = Callable[[TrialRecord | DpcalcError], None]
 
@@ -59,22 +59,25 @@ def serve(descriptor: int) -> None:
             raise TrainingError(f"Ray has no node with a {needed} to train on. Add one, or set `device`.")
         while True:
             trials: list[Trial] = parent.recv()
-            _as_tasks([trial for trial in trials if not trial.rounds], stored, resources, parent.send)
+            workers = max(int(ray.cluster_resources().get(needed, 0)), 1)  # type: ignore[no-untyped-call]
+            stacks = task.stacks([trial for trial in trials if not trial.rounds], workers)
+            _as_tasks(stacks, stored, resources, parent.send)
             if federated := [trial for trial in trials if trial.rounds]:
                 _simulate(task, federated, stored, resources, parent)
 
 
-def _as_tasks(trials: Sequence[Trial], stored: Any, resources: dict[str, Any], send: Send) -> None:
+def _as_tasks(stacks: Sequence[Sequence[Trial]], stored: Any, resources: dict[str, Any], send: Send) -> None:
     import ray
 
     # A trial is a function of its settings, so one whose worker is killed can run again.
     remote = ray.remote(_run_stored).options(max_retries=1, scheduling_strategy="SPREAD", **resources)
-    waiting = {remote.remote([stored], trial): trial for trial in trials}
+    waiting = {remote.remote([stored], stack): stack[0] for stack in stacks}
     while waiting:
         (done,), _ = ray.wait(list(waiting))
         trial = waiting.pop(done)
         try:
-            send(ray.get(done))
+            for answer in ray.get(done):
+                send(answer)
         except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
             raise TrainingError(
                 f"{trial.name}, failed: its worker died, most often for lack of memory. Lower `jobs`; with "
@@ -99,7 +102,8 @@ def _simulate(
             while True:
                 for trial in waiting:
                     # The clients hold every CPU, so a centralized baseline trains here.
-                    parent.send(run_rounds(task, trial, grid) if trial.rounds else run_trial(task, trial))
+                    (record,) = run_rounds(task, [trial], grid) if trial.rounds else run_stack(task, [trial])
+                    parent.send(record)
                 waiting = parent.recv()
 
     app = client_app(partial(_stored_clients, stored))
@@ -128,15 +132,18 @@ def _stored_task(stored: Any) -> Task:
 
 @lru_cache(maxsize=1)
 def _stored_clients(stored: Any, identity: str) -> Clients:
-    return Clients(_stored_task(stored), identity)
+    """New ones for each trial, so that those of the last are freed."""
+    return Clients(_stored_task(stored))
 
 
-def _run_stored(stored: list[Any], trial: Trial) -> TrialRecord | DpcalcError:
-    """The reference is in a list, or Ray would fetch and unpack it for every trial."""
+def _run_stored(stored: list[Any], stack: Sequence[Trial]) -> list[TrialRecord | DpcalcError]:
+    """The reference is in a list, or Ray would fetch and unpack it for every stack."""
+    answers: list[TrialRecord | DpcalcError] = []
     try:
-        return run_trial(_stored_task(stored[0]), trial)
+        answers.extend(together_or_alone(partial(run_stack, _stored_task(stored[0])), stack))
     except DpcalcError as error:
-        return error
+        answers.append(error)
+    return answers
 
 
 def _die_with_parent(scratch: str) -> None:

@@ -44,7 +44,8 @@ class StrictFedAvg(FedAvg):
         messages = []
         for node, client in self._asked.items():
             own = ConfigRecord({"trial": self.identity, "server-round": server_round, "client": client})
-            messages.append(Message(RecordDict({"arrays": arrays, "config": own}), node, MessageType.TRAIN))
+            content = RecordDict({"arrays": arrays, "config": own})
+            messages.append(Message(content, node, MessageType.TRAIN, group_id=self.identity))
         return messages
 
     def aggregate_train(
@@ -100,11 +101,11 @@ class ClippedFedAvg(StrictFedAvg):
         mean, metrics = super().average(number, replies)
         assert mean is not None
         deviation = self.trial.sigma * self.clip / len(replies)
-        noise = Noise(Streams(self.identity, "server", number), "noise", CPU)
+        noise = Noise([Streams(self.identity, "server", number)], "noise", CPU)
         # Buffers get no noise, so they keep the server's values.
         self._present = self._present.copy()
         self._present[: self._trained] += (
-            vector_of(mean) + noise.fill(torch.empty(self._trained), deviation).numpy()
+            vector_of(mean) + noise.like(torch.empty(self._trained), [deviation]).numpy()
         )
         return record_of(self._present), metrics
 

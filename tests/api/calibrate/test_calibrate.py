@@ -49,9 +49,10 @@ def steps_taken(monkeypatch):
     counts = {}
     compute = mechanisms.DpSgd.compute
 
-    def counted(self, x, y):
-        counts[self.trial.sigma] = counts.get(self.trial.sigma, 0) + 1
-        compute(self, x, y)
+    def counted(self, *parts):
+        for sigma in self.sigmas:
+            counts[sigma] = counts.get(sigma, 0) + 1
+        compute(self, *parts)
 
     monkeypatch.setattr(mechanisms.DpSgd, "compute", counted)
     return counts
@@ -216,7 +217,8 @@ def test_an_interrupted_study_resumes_to_the_same_result(tmp_path, steps_taken):
     with pytest.raises(KeyboardInterrupt):
         quick(out=tmp_path, progress=interrupt)
     resumed = quick(out=tmp_path)
-    assert steps_taken == {1: 21, 4: 21}
+    # They were one stack, and the interruption came between saving the one and the other.
+    assert steps_taken == {1: 21, 4: 42}
     assert resumed == quick()
     assert (
         json.loads((tmp_path / "results.json").read_text())["rows"][1]["epsilon"] == resumed.rows[1].epsilon

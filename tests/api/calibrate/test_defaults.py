@@ -50,7 +50,7 @@ def test_a_search_is_accounted_whole_resumes_and_gives_the_row_of_its_rate(tmp_p
     assert tried >= 5
     composed = dpcalc.epsilon(q=row.q, sigma=4, steps=tried * row.steps).epsilon
     assert result.trials_epsilon == pytest.approx(composed, rel=0.01)
-    monkeypatch.setattr("dpcalc.training.engines.run_trial", lambda *_: pytest.fail("it trained again"))
+    monkeypatch.setattr("dpcalc.training.engines.run_stack", lambda *_: pytest.fail("it trained again"))
     assert dpcalc.calibrate(**options).rows == result.rows
     monkeypatch.undo()
     assert dpcalc.calibrate(**QUICK | {"lr": row.lr, "sigmas": [4]}).rows[1].val_score == row.val_score
@@ -128,7 +128,7 @@ def test_a_study_names_no_rare_slice_and_no_person(column, tmp_path, monkeypatch
     assert any(each.value.startswith("Secret") for each in result.slices)
     assert not [path for path in tmp_path.rglob("*.*") if "Secret" in path.read_text()]
     assert ("north" in (tmp_path / "report.html").read_text()) == (column == "site")
-    monkeypatch.setattr("dpcalc.training.engines.run_trial", lambda *_: pytest.fail("it trained again"))
+    monkeypatch.setattr("dpcalc.training.engines.run_stack", lambda *_: pytest.fail("it trained again"))
     assert dpcalc.calibrate(table, **options).slices == result.slices
 
 
@@ -143,7 +143,7 @@ def test_a_trial_saved_without_scores_gives_the_same_row(tmp_path, monkeypatch):
                 key: each for key, each in saved[part].items() if key[-5:] not in ("score", "error")
             }
         path.write_text(json.dumps(saved))
-    monkeypatch.setattr("dpcalc.training.engines.run_trial", lambda *_: pytest.fail("it trained again"))
+    monkeypatch.setattr("dpcalc.training.engines.run_stack", lambda *_: pytest.fail("it trained again"))
     for old, new in zip(dpcalc.calibrate(**QUICK, out=tmp_path).rows, fresh.rows, strict=True):
         assert (old.val_score, old.pos, old.curves) == (new.val_score, new.pos, new.curves)
         assert old.val_error == pytest.approx(new.val_error)

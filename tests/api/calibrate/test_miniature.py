@@ -17,7 +17,7 @@ from dpcalc.options.calibration import CalibrateOptions
 from dpcalc.options.option import read
 from dpcalc.training import mechanisms
 from dpcalc.training.learner import Learner
-from dpcalc.training.loop import train
+from dpcalc.training.loop import Member, train
 from dpcalc.training.objectives import Classification
 from dpcalc.training.streams import Streams
 
@@ -69,11 +69,11 @@ def test_a_row_is_the_planned_job_and_trials_epsilon_is_what_ran(monkeypatch):
     batches, noises = [], []
     compute = mechanisms.DpSgd.compute
 
-    def watched(self, x, y):
-        batches.append(len(x))
-        compute(self, x[:0], y[:0])
+    def watched(self, *parts):
+        batches.extend(sum(part.drawn.sum(dim=1) for part in parts).tolist())
+        compute(self)
         noises.append(float(self.flat.std()))
-        compute(self, x, y)
+        compute(self, *parts)
 
     monkeypatch.setattr(mechanisms.DpSgd, "compute", watched)
     result = quick(sigmas=4, clip=2, epochs=5, target_epochs=20)
@@ -106,10 +106,10 @@ def test_a_batch_above_the_proxy_has_the_jobs_noise_and_epsilon(monkeypatch):
     noises = []
     compute = mechanisms.DpSgd.compute
 
-    def watched(self, x, y):
-        compute(self, x[:0], y[:0])
+    def watched(self, *parts):
+        compute(self)
         noises.append(float(self.flat.std()))
-        compute(self, x, y)
+        compute(self, *parts)
 
     monkeypatch.setattr(mechanisms.DpSgd, "compute", watched)
     result = quick(limit=400, target_size="2M", batch_size=4096, target_epochs=0.1, sigmas=3, lr=1)
@@ -155,8 +155,7 @@ def test_a_miniature_ends_on_the_mean_of_one_whole_batchs_steps():
             Learner(model, Classification(2)),
             x,
             y,
-            Trial(steps=9, lr=0.5, **batch),
-            Streams(),
+            [Member(Trial(steps=9, lr=0.5, **batch), Streams())],
             keep_going=watch,
         )
         return torch.stack(weights)

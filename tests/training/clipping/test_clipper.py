@@ -279,8 +279,8 @@ def by_opacus(model, x, y, clip):
     return [parameter.summed_grad for parameter in trainable(model)]
 
 
-def clipper_of(model, *arguments):
-    return Clipper(Learner(model, Classification(CLASSES)), *arguments)
+def clipper_of(model, x, y, clip, *arguments):
+    return Clipper(Learner(model, Classification(CLASSES)), x, y, [clip], *arguments)
 
 
 def clipped_sum(clipper, model, x, y):
@@ -413,7 +413,7 @@ def test_per_layer_clipping_bounds_each_layer_and_adds_the_squares():
         for part in range(6)
     ]
     assert_same(clipped_sum(clipper, model, x, y), expected)
-    assert clipper.sensitivity == pytest.approx(0.3 * math.sqrt(3))
+    assert clipper.sensitivities[0] == pytest.approx(0.3 * math.sqrt(3))
 
 
 def test_auto_is_the_median_norm_of_the_whole_or_of_each_layer():
@@ -421,8 +421,8 @@ def test_auto_is_the_median_norm_of_the_whole_or_of_each_layer():
     model = build(between(nn.Tanh), x)
     gradients = each_gradient(model, x, y)
     medians = [sorted(norm(one[part]) for one in gradients)[64] for part in (slice(4), slice(2), slice(2, 4))]
-    assert clipper_of(model, x, y, "auto").bounds == pytest.approx(medians[:1], rel=1e-5)
-    assert clipper_of(model, x, y, "auto", "per-layer").bounds == pytest.approx(medians[1:], rel=1e-5)
+    assert clipper_of(model, x, y, "auto").bounds[0] == pytest.approx(medians[:1], rel=1e-5)
+    assert clipper_of(model, x, y, "auto", "per-layer").bounds[0] == pytest.approx(medians[1:], rel=1e-5)
 
 
 @pytest.mark.parametrize(

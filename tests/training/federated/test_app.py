@@ -33,13 +33,16 @@ def seen(monkeypatch):
     seen = SimpleNamespace(trainings=[], means=[])
     aggregate = strategy.StrictFedAvg.aggregate_train
 
-    def train(learner, x, y, trial, streams, **how):
-        model = learner.model
-        before = Weights(model).read()
-        steps = loop.train(learner, x, y, trial, streams, **how)
-        seen.trainings.append(
-            SimpleNamespace(trial=trial, size=len(x), steps=steps, before=before, after=Weights(model).read())
-        )
+    def train(learner, x, y, members, **how):
+        weights = [Weights(each.model) for each in getattr(learner, "members", [learner])]
+        befores = [each.read() for each in weights]
+        steps = loop.train(learner, x, y, members, **how)
+        seen.trainings += [
+            SimpleNamespace(
+                trial=each.trial, size=len(each.share), steps=steps, before=before, after=own.read()
+            )
+            for each, own, before in zip(members, weights, befores, strict=True)
+        ]
         return steps
 
     def aggregate_train(self, number, replies):
@@ -123,9 +126,10 @@ def test_at_client_level_the_server_clips_weights_equally_and_adds_the_noise(see
 def test_no_two_trainings_share_a_noise_draw(monkeypatch, options):
     draws, fill = [], noise.Noise.fill
 
-    def noted(self, tensor, deviation):
-        draws.append(tuple((fill(self, tensor, deviation).flatten()[:6] / deviation).numpy().round(3)))
-        return tensor
+    def noted(self, rows, deviations):
+        for row, deviation in zip(fill(self, rows, deviations), deviations, strict=True):
+            draws.append(tuple((row[:6] / deviation).numpy().round(3)))
+        return rows
 
     monkeypatch.setattr(noise.Noise, "fill", noted)
     dpcalc.calibrate(**SMALL | {"sigmas": [1, 2]} | options, seeds=2)
@@ -142,10 +146,10 @@ def test_a_private_pca_has_the_noise_of_every_client(monkeypatch):
 
 
 def test_a_client_that_raises_is_named_and_finished_trials_are_kept(monkeypatch, tmp_path):
-    def train(learner, x, y, trial, streams, **how):
-        if trial.sigma and how["steps"].start:
+    def train(learner, x, y, members, **how):
+        if members[0].trial.sigma and how["steps"].start:
             raise MemoryError("no room")
-        return loop.train(learner, x, y, trial, streams, **how)
+        return loop.train(learner, x, y, members, **how)
 
     with monkeypatch.context() as patch:
         patch.setattr(client, "train", train)

@@ -69,7 +69,7 @@ def test_the_clipped_sum_is_in_closed_form_and_equals_autograd(
     monkeypatch.setitem(sampling._TOKENS_AT_ONCE, "cpu", 40)
     if onednn:
         monkeypatch.setattr(products, "_LARGE", 1)
-    clipper = Clipper(learner, x, y, float(norms.median()))
+    clipper = Clipper(learner, x, y, [float(norms.median())])
     totals = {weight: torch.zeros_like(weight) for weight in weights}
     clipper.add_clipped_sum(x, y, totals, 1.0)
     assert clipper.method == "by_layer"
@@ -117,7 +117,7 @@ def test_trials_and_seeds_share_the_frozen_weights_and_no_others(tiny, reviews):
 def test_a_study_resumes_and_a_federation_runs(tiny, reviews, tmp_path, monkeypatch):
     options = {"text": "review", "model": tiny["bert"], "lora": 2, "lr": 0.01, **QUICK}
     first = dpcalc.calibrate(reviews, steps=2, out=tmp_path, **options)
-    monkeypatch.delattr("dpcalc.training.engines.run_trial")
+    monkeypatch.delattr("dpcalc.training.engines.run_stack")
     second = dpcalc.calibrate(reviews, steps=2, out=tmp_path, **options)
     assert second.rows == first.rows
     monkeypatch.undo()

@@ -1,0 +1,225 @@
+"""A trial in a stack trains as it does alone."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import dpcalc
+from dpcalc.calibration.trials import Trial
+from dpcalc.errors import TrainingError
+from dpcalc.training import batches, engines, stacking
+from dpcalc.training.devices import CPU
+from dpcalc.training.learner import Learner
+from dpcalc.training.loop import Member, train
+from dpcalc.training.models import initial_model
+from dpcalc.training.objectives import Classification
+from dpcalc.training.stack import Stack
+from dpcalc.training.streams import Streams
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+GPU = torch.device("cuda")
+SHAPES = {"logistic": (7,), "mlp": (7,), "cnn-small": (2, 8, 8), "cnn1d": (2, 12)}
+PRIVATE = {"mechanism": "dp-sgd", "sigma": 0.5, "clip": 0.7}
+UNCLIPPED = [
+    {"mechanism": name, "sigma": 0.1} for name in ("input", "hidden", "weights", "gradients", "labels")
+]
+
+
+@pytest.fixture
+def little_room(monkeypatch):
+    """Nearly half of the batches are then longer than a stack's first part."""
+    monkeypatch.setattr(batches, "_DEVIATIONS", 0)
+
+
+def examples(shape, device="cpu"):
+    generator = torch.Generator().manual_seed(0)
+    x, y = torch.randn(90, *shape, generator=generator), torch.randint(3, (90,), generator=generator)
+    return x.to(device), y.to(device)
+
+
+def three_trials(**settings):
+    first = Trial(steps=8, batch_size=32, lr=0.05, **settings)
+    clip = first.clip and (first.clip if first.clip == "auto" else 3 * first.clip)
+    return [first, replace(first, seed=1, lr=0.02), replace(first, sigma=2 * first.sigma, clip=clip, lr=0.1)]
+
+
+def trained(model, trials, *, stacked=True, device="cpu", **how):
+    """Each trial's last weights."""
+    x, y = examples(SHAPES[model], device)
+    objective = Classification(3)
+    objective.balance(y)
+    learners = [
+        Learner(
+            initial_model(model, x[:3].cpu(), objective, hidden=(9,), seed=each.seed).to(device), objective
+        )
+        for each in trials
+    ]
+    members = [Member(each, Streams(each.identity())) for each in trials]
+    train(Stack.of(learners) if stacked else learners[0], x, y, members, **how)
+    return [torch.cat([each.detach().flatten() for each in one.model.parameters()]) for one in learners]
+
+
+@pytest.mark.usefixtures("little_room")
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        *((model, settings) for model in SHAPES for settings in ({}, PRIVATE | {"sigma": 0})),
+        ("mlp", PRIVATE | {"sigma": 0, "clip": "auto", "clipping": "per-layer"}),
+        ("mlp", {"optimizer": "adam", "lr_decay": 0.5, "decay_steps": 5}),
+        ("mlp", {"momentum": 0.9, "drawn_batch": 8}),
+        ("mlp", {"sampling": "balls-in-bins"}),
+    ],
+)
+def test_without_noise_a_stack_equals_the_plain_models(model, settings, device):
+    trials = three_trials(**settings)
+    plain = [trained(model, [trial], stacked=False, device=device)[0] for trial in trials]
+    torch.testing.assert_close(trained(model, trials, device=device), plain, rtol=1e-3, atol=2e-5)
+
+
+@pytest.mark.usefixtures("little_room")
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "settings",
+    [PRIVATE, PRIVATE | {"mechanism": "dp-ftrl", "column": (0.8, 0.5), "sampling": "cyclic"}, *UNCLIPPED],
+)
+def test_a_trial_does_not_depend_on_its_stack_even_if_another_diverges(settings, device):
+    trials = three_trials(**settings)
+    wild, *together = trained("mlp", [replace(trials[0], lr=float("inf")), *trials], device=device)
+    assert not wild.isfinite().any()
+    torch.testing.assert_close(together, [trained("mlp", [trial], device=device)[0] for trial in trials])
+
+
+def test_each_member_gets_its_own_deviation_and_independent_draws():
+    trials = [replace(each, steps=1) for each in three_trials(**PRIVATE, clipping="per-layer")]
+    x, y = torch.zeros(48, 5000), torch.arange(48) % 2  # No gradient, so the weights move by the noise alone.
+    learners = [Learner(nn.Linear(5000, 2, bias=False), Classification(2)) for _ in trials]
+    stack = Stack.of(learners)
+    stack.weights.zero_()
+    train(stack, x, y, [Member(each, Streams(each.identity())) for each in trials])
+    draws = stack.weights.numpy() / [[each.lr * each.sigma * each.clip / 32] for each in trials]
+    assert np.cov(draws) == pytest.approx(np.eye(3), abs=0.05)
+
+
+@pytest.mark.usefixtures("little_room")
+def test_the_parts_hold_each_batch_whole_and_nothing_else():
+    trial = Trial(steps=150, batch_size=48, lr=1)
+    members = [Member(trial, Streams(name), torch.arange(name, 400, 2)) for name in (0, 1)]
+    x, wanted = torch.arange(400.0), [member.draws(400) for member in members]
+    steps = list(batches.parts_by_step(x, x, [each.draws(400) for each in members], 150, trial, stacked=True))
+    assert {len(parts) for parts in steps} >= {1, 2}
+    for parts in steps:
+        for place, own in enumerate(wanted):
+            read = torch.cat([part.x.view(2, -1)[place][part.drawn[place] == 1] for part in parts])
+            assert read.tolist() == next(own).tolist()
+
+
+class Watched(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        self.names.add(operation.overloadpacket.__name__)
+        return operation(*arguments, **keywords or {})
+
+
+@pytest.mark.parametrize("stacked", [True, False])
+@pytest.mark.parametrize("model", ["mlp", "cnn-small", "cnn1d"])
+@pytest.mark.parametrize("settings", [PRIVATE | {"optimizer": "adam"}, UNCLIPPED[1] | {"momentum": 0.9}])
+def test_no_step_reads_a_value_from_the_device(model, settings, stacked):
+    watched = Watched()
+
+    def keep_going(steps):
+        if steps == 1:
+            watched.names.clear()
+        return steps < 3
+
+    with watched:
+        trained(
+            model, three_trials(**settings)[: 3 if stacked else 1], stacked=stacked, keep_going=keep_going
+        )
+    assert "index_select" in watched.names
+    assert not watched.names & {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "equal"}
+
+
+class Own(nn.Module):
+    def __init__(self, forward):
+        super().__init__()
+        self.first, self.last, self.how = nn.Linear(7, 7), nn.Linear(7, 3), forward
+
+    def forward(self, x):
+        return self.last(self.how(self.first, x))
+
+
+@pytest.mark.parametrize(
+    ("forward", "stacks"),
+    [
+        (lambda layer, x: x + layer(layer(x).tanh_()), True),
+        (lambda layer, x: layer(torch.stack([x, -x], dim=1)).amax(dim=1), True),
+        (lambda layer, x: layer(torch.stack([x, -x])).amax(dim=0), False),
+        (lambda layer, x: layer(x) / layer.weight.norm(), False),
+        (lambda layer, x: layer(x - x.mean(dim=0)), False),
+        (lambda layer, x: nn.functional.dropout(layer(x), 1e-9), False),
+        (lambda layer, x: x @ layer.weight, False),
+    ],
+)
+def test_a_users_model_is_stacked_only_where_that_changes_nothing(forward, stacks):
+    x, y = examples((7,))
+    assert bool(stacking.Footprint.of(Learner(Own(forward), Classification(3)), x, y, CPU)) == stacks
+
+
+def test_a_cpu_stacks_small_dense_models_and_a_gpu_all_the_built_in_ones():
+    def room(model, shape, device):
+        x, y = examples(shape)
+        learner = Learner(
+            initial_model(model, x[:3], Classification(3), hidden=(256,), seed=0), Classification(3)
+        )
+        footprint = stacking.Footprint.of(learner, x, y, device)
+        return footprint.room(Trial(steps=1, batch_size=128, lr=1), device) if footprint else 0
+
+    assert room("logistic", (30,), CPU) >= 27
+    assert room("mlp", (784,), CPU) == room("cnn1d", (2, 12), CPU) == 0
+    assert (
+        min(room(*job, GPU) for job in [("mlp", (784,)), ("cnn-small", (1, 28, 28)), ("cnn1d", (14, 100))])
+        >= 27
+    )
+
+
+SWEEP = {"limit": 400, "sigmas": [1, 2, 4], "lr": [0.3, 1e30], "seeds": 2, "jobs": 1, "device": "cpu"}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"epochs": 2},
+        {"federated": True, "rounds": 2, "clip": "auto", "partition": "dirichlet:1", "batch_size": 32},
+    ],
+)
+def test_a_sweep_has_the_same_table_in_stacks_of_one(options, monkeypatch):
+    together = dpcalc.calibrate(**SWEEP | options)
+    monkeypatch.setattr(stacking, "_MOST", 1)
+    assert list(map(asdict, dpcalc.calibrate(**SWEEP | options).rows)) == list(map(asdict, together.rows))
+
+
+def test_a_stack_that_fails_names_the_trial_and_keeps_those_before_it(monkeypatch, tmp_path):
+    sizes, run_stack = [], engines.run_stack
+
+    def failing(task, trials):
+        sizes.append(len(trials))
+        if any(trial.sigma == 4 for trial in trials):
+            raise TrainingError(trials[0].name)
+        return run_stack(task, trials)
+
+    monkeypatch.setattr(engines, "run_stack", failing)
+    with pytest.raises(TrainingError, match="sigma 4"):
+        dpcalc.calibrate(**SWEEP | {"lr": 0.3, "seeds": 1}, epochs=1, out=tmp_path)
+    assert sizes == [1, 3, 1, 1, 1]
+    assert len(list((tmp_path / "trials").iterdir())) == 3
