@@ -18,10 +18,12 @@ HIDDEN_KEYS = "**"
 
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NOTHING = {"", "none", "null", "disabled", "n", "f"}
-_NUMBER = r"[-+]?(?:\d{1,9}(?:\.\d{0,20})?|\.\d{1,20})(?:e[-+]?\d+)?"
+_NUMBER = r"[-+]?(?:\d[\d_]{0,8}(?:\.\d{0,20})?|\.\d{1,20})(?:e[-+]?\d+|k|ba|ep|sp|tok)?"
 _WORD = (
     r"true|false|yes|no|on|off|none|null|disabled|auto|all|multirun|\.?inf(?:inity)?|non?[-_]?(?:dp|private)"
     r"|shuffled?|sequential|fixed|exponential|linear|step|choice|range|interval|int|log|tag|gdp|clt"
+    r"|cpu|cuda|gpu|adaptive|weighted|random|poisson|(?:torch\.utils\.data\.)?(?:weighted|subset)?randomsampler"
+    r"|q?fed(?:avgm?|adagrad|adam|yogi|median|trimmedavg)|(?:multi)?krum|bulyan"
 )
 _HARMLESS = re.compile(
     rf"\?\?\?|\$\{{[\w.:]+\}}|\$[@*]|\$\w{{1,30}}|(?:(?:{_NUMBER}|{_WORD})(?:[ ,()]++|$))*+", re.IGNORECASE

@@ -93,6 +93,12 @@ ANYWHERE = [
     "DPEnabled: false",
     "max_global_steps: 99999",
     "steps_per_epoch: 5000",
+    *(f"sampler: {name}" for name in ("weighted", "RandomSampler", "torch.utils.data.WeightedRandomSampler")),
+    *(f"max_duration: {length}" for length in ("900000ba", "11ep", "5000tok")),
+    "total_steps: 100k",
+    "batch_size: 4_096",
+    "clipping_mode: adaptive",
+    "use_adaptive_clipping: true",
 ]
 IN_PRIVACY = [
     "enabled: false",
@@ -109,8 +115,11 @@ IN_PRIVACY = [
     "final_noise_multiplier: 0.1",
     "sigma_min: 0.1",
     "noise_scheduler: exponential",
+    "clipping: adaptive",
 ]
 NESTED = [
+    ("dp: {adaptive_clipping: {enabled: true}}", "dp.adaptive_clipping.enabled"),
+    ("defaults: [unreadable, _self_]", "defaults.0"),
     ("max_steps: {value: 5000}", "max_steps.value"),
     ("accumulate_grad_batches: {0: 1, 4: 8}", "accumulate_grad_batches.4"),
     ("gradient_accumulation: {steps: 8}", "gradient_accumulation.steps"),
@@ -175,6 +184,9 @@ noise_scheduler: {type: cosine}
 callbacks: [{name: early, enabled: false}]
 hydra: {sweep: {dir: out}}
 gpu: 3
+devices: cpu
+max_duration: 10ep
+sampling_method: ddim
 eval_batch_size: 4096
 test_batch_size: 10000
 micro_batch_size: 64
@@ -227,6 +239,32 @@ def test_the_batch_must_multiply_in_accumulation_and_devices():
     write("global_batch_size: 4800\nrate: 0.01\naccumulation: 4\ndevices: 2")
     assert alarmed(plan(batch_size=at("global_batch_size"))) == []
     assert alarmed(plan(batch_size=None, dataset_size=None, q=at("rate"))) == ["accumulation"]
+
+
+def test_a_number_in_the_plan_does_not_hide_the_configs_batch():
+    by_rate = plan(batch_size=None, dataset_size=None, q=0.01)
+    write("gradient_accumulation_steps: 16")
+    assert alarmed(by_rate) == ["gradient_accumulation_steps", "batch"]
+    write("dataset_size: 60000")
+    assert alarmed(by_rate) == []
+    write("dataset_size: 59000")
+    assert alarmed(by_rate) == ["batch"]
+    Path("job.yaml").write_text("passes: 10\ndevices: 8\nprivacy: {noise: 1.5}")
+    assert alarmed(plan(batch_size=600)) == ["devices"]
+    assert alarmed(plan(batch_size={"product": [75, at("devices")]})) == []
+
+
+@pytest.mark.parametrize("name", ["class_balanced", "non_poisson", "UniformWithoutReplacement"])
+def test_a_sampler_of_any_other_name_is_not_poisson(name):
+    write(f"sampler: {name}")
+    assert alarmed(plan()) == ["sampler"]
+
+
+@pytest.mark.parametrize(("section", "alarms"), [("base", []), ("pretraining", ["pretraining.batch"])])
+def test_only_a_template_is_overridden_by_the_section_that_merges_it(section, alarms):
+    Path("job.yaml").write_text(f"{section}: &b {{batch: 6000}}\ndp: {{<<: *b, batch: 600, sigma: 1.5}}")
+    found = alarmed(plan(batch_size=600, epochs=10, sigma=at("dp.sigma")))
+    assert found == alarms
 
 
 def test_a_plan_that_says_shuffle_needs_no_poisson():

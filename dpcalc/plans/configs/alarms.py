@@ -17,6 +17,7 @@ from dpcalc.plans.references import Keys, Reference, Resolver, alias_target, pla
 from dpcalc.plans.values import Hazard, Unclear, as_toml, described, is_harmless, quoted, same
 
 _SWEEPS = words("sweep sweeps grid search matrix parameters override overrides")
+_TEMPLATES = words("base default defaults common shared template tpl x")
 _HYDRA_SWEEPS = (("hydra", "sweeper", "params"), ("hydra", "sweeper", "search_space"))
 _NOISE_KEYS = ("sigma", "noise_multiplier", "scale", "target_epsilon")
 
@@ -102,9 +103,9 @@ def _in_stack(
         for entry in hydra_layers.choices_beside(path, stack):
             yield _Finding(seen=entry, reason=f"so by default Hydra does not use {path}", is_file_name=True)
         return
-    for gap in stack.layers[place + 1 :]:
+    for gap in stack.layers:
         if isinstance(gap, Reference):
-            reason = f"which dpcalc cannot follow, and with which Hydra may override {path}"
+            reason = f"which dpcalc cannot follow, and which may change the job beside {path}"
             yield _Finding(seen=gap, reason=reason, is_file_name=True)
     own = stack.layers[place]
     assert isinstance(own, Layer)
@@ -197,6 +198,10 @@ def _concerns(
         if any(isinstance(key, int) for key in keys[len(section) :]):
             continue
         if any(is_unrelated(words(str(key))) for key in between):
+            continue
+        # Where a section that the plan reads has a template's key, that one counts.
+        is_template = not section and between and words(str(keys[0])) <= _TEMPLATES
+        if is_template and any((*each, *keys[1:]) in settings for each in readers if each):
             continue
         if isinstance(setting.value, Unclear) and setting.value.in_code:
             continue

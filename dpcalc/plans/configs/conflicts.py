@@ -1,13 +1,14 @@
 """Whether a setting, given its role, contradicts what a stage of the plan says."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 
 from dpcalc.plans.configs.setting_roles import PRIVACY, WHOLE_BATCH, Role, is_about_privacy, says_no_privacy
 from dpcalc.plans.configs.settings import Setting, Words, words
 from dpcalc.plans.plan import StageTable
-from dpcalc.plans.values import as_number, is_off, is_open
+from dpcalc.plans.values import as_number, as_truth, is_off, is_open
 from dpcalc.runs.describe_federation import OTHER_STRATEGIES
 from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
@@ -18,7 +19,9 @@ from dpcalc.runs.stages import Stage
 Roles = Sequence[tuple[Setting, Role]]
 
 _SWITCHED_OFF = "which can switch privacy off"
-_WAYS_TO_DRAW = words(" ".join(["shuffled shuffling sequential", *SAMPLERS])) - {"in"}
+_WAYS_TO_DRAW = words(" ".join(["shuffled shuffling sequential weighted non no without", *SAMPLERS])) - {"in"}
+_NO_OTHER_WAY = words("uniform default ddim ddpm edm")
+"""Opacus calls its Poisson sampler uniform, and a diffusion model's samplers draw no batches."""
 _ALSO_CALLED = {"truncated": "poisson", "cyclic": "poisson", "fixed-order": "sequential"}
 _INSTEAD_OF_POISSON = ("balls-in-bins", "fixed-order")
 """A job that draws these must switch Opacus's own sampler off. Under `fixed` that is a common mistake."""
@@ -47,11 +50,14 @@ def conflicts(table: StageTable, roles: Roles) -> Iterator[tuple[Setting, str]]:
                 or _other_noise(setting, role, sigma)
                 or _other_length(setting, role, table, training)
                 or _other_size(setting, role, stage, training)
+                or _other_clipping(setting, role, stage)
             )
         if reason or (reason := _other_rate(setting, role, stage) or _other_server(setting, role, stage)):
             yield setting, reason
-    if training and stage.level == "record":
+    if training and stage.level == "record" and not _pays_by_epoch_alone(stage, training):
         yield from _larger_batch(table, roles, training)
+        if isinstance(stage, DpSgd) and not stage.dataset_size:
+            yield from _batch_beside_rate(table, roles, stage)
 
 
 def _loop_of(stage: DpFtrl) -> DpSgd:
@@ -85,8 +91,7 @@ def _other_sampler(setting: Setting, role: Role, stage: Stage) -> str | None:
     if role not in (Role.POISSON, Role.SAMPLER) or stage.level != "record":
         return None
     named = words(setting.value[:200]) if isinstance(setting.value, str) else Words()
-    if named >= {"random", "sampler"}:  # torch's RandomSampler shuffles.
-        named |= {"shuffle"}
+    is_name = bool(named) and not is_off(setting.value) and as_truth(setting.value) is None
     # Every way to draw batches but shuffling is a claim, so a new one needs no line here.
     parts = [stage.training(stage.clients[0])] if isinstance(stage, Federation) else stage.parts(1)
     for sampling in {part.keys().get("sampling") for part in parts} - {None, Shuffle.name}:
@@ -94,7 +99,7 @@ def _other_sampler(setting: Setting, role: Role, stage: Stage) -> str | None:
         if role is Role.POISSON:
             differs = is_off(setting.value) and sampling not in _INSTEAD_OF_POISSON
         else:
-            differs = bool(named & _WAYS_TO_DRAW - own)
+            differs = is_name and bool(named & _WAYS_TO_DRAW - own or not named & (own | _NO_OTHER_WAY))
         if differs or _is_unknown(setting.value):
             return f"while the plan counts on {'Poisson' if sampling == Poisson.name else sampling} sampling"
     return None
@@ -176,9 +181,19 @@ def _other_noise(setting: Setting, role: Role, sigma: float) -> str | None:
     return None
 
 
+def _other_clipping(setting: Setting, role: Role, stage: Stage) -> str | None:
+    is_named = "adaptive" in words(str(setting.value)[:100]) and setting.names[-1] & words("clip clipping")
+    is_adaptive = is_named or (role is Role.ADAPTIVE_CLIPPING and not is_off(setting.value))
+    if is_adaptive and stage.level == "record":
+        return "so the clip norm learns from the data, which the plan does not pay for"
+    return None
+
+
 def _other_length(setting: Setting, role: Role, table: StageTable, training: DpSgd) -> str | None:
     stage = table.stage
-    number = math.inf if _is_unknown(setting.value) else as_number(setting.value) or 0
+    number = 0 if is_off(setting.value) else as_number(re.sub("(ba|ep)$", "", str(setting.value)))
+    if number is None:  # Left to the job, or in a unit of its own, as in 100k.
+        number = math.inf
     if number <= 0:
         return None
     if role is Role.ROUNDS and isinstance(stage, Federation) and number > stage.rounds:
@@ -198,8 +213,6 @@ def _other_length(setting: Setting, role: Role, table: StageTable, training: DpS
 
 def _larger_batch(table: StageTable, roles: Roles, training: DpSgd) -> Iterator[tuple[Setting, str]]:
     local = table.stage.local if isinstance(table.stage, Federation) else None
-    if _pays_by_epoch_alone(table.stage, training):
-        return
     # A federation's nodes are its clients, and a sampling rate is already over all devices.
     kinds = _MULTIPLIERS if training.dataset_size and not local else (Role.ACCUMULATION,)
     factors = [(setting, role, _factor(setting.value, role)) for setting, role in roles if role in kinds]
@@ -210,17 +223,28 @@ def _larger_batch(table: StageTable, roles: Roles, training: DpSgd) -> Iterator[
     if planned:
         sizes = [s.value for s, role in roles if role is Role.BATCH and not s.names[-1] & WHOLE_BATCH]
         sizes = [reference.value for reference in read[:1] if len(read) == 1] or sizes
-        if not sizes and not read:
-            return
-        smallest_part = max(as_number(size) or 1 for size in sizes or [each.value for each in read])
+        if not sizes and not read and any(role is Role.BATCH for _, role in roles):
+            return  # The config states the whole batch.
+        sizes = sizes or [each.value for each in read] or [planned]
+        smallest_part = max(as_number(size) or 1 for size in sizes)
         most = {kind: max((n for _, role, n in factors if role is kind), default=1) for kind in _MULTIPLIERS}
         if smallest_part * math.prod(most.values()) <= planned:
             return
-    elif not table.references.keys() & {"q", "sample_rate"}:
-        return
     for setting, _, factor in factors:
         if factor > 1:
             yield setting, "and the plan's batch does not multiply it in"
+
+
+def _batch_beside_rate(table: StageTable, roles: Roles, stage: DpSgd) -> Iterator[tuple[Setting, str]]:
+    """A rate can be held against a batch only where the config counts the records."""
+    counts = [as_number(setting.value) or 0 for setting, role in roles if role is Role.RECORDS]
+    records = min((count for count in counts if count > 1), default=0)
+    if not records and table.references.keys() & {"q", "sample_rate"}:
+        return
+    for setting, role in roles:
+        is_set = role is Role.BATCH and not is_off(setting.value)
+        if is_set and (as_number(setting.value) or math.inf) > math.ceil(stage.rate * Fraction(records)):
+            yield setting, "and the plan's `q` may be too low for it. State `dataset_size` and `batch_size`"
 
 
 def _factor(value: object, role: Role) -> float:
@@ -230,7 +254,7 @@ def _factor(value: object, role: Role) -> float:
             return max(len(value), 1)
         if isinstance(value, str) and "," in value:
             return len(value.strip(", ").split(","))
-    if is_off(value):
+    if is_off(value) or re.fullmatch(r"cpu|mps|cuda(:\d+)?", str(value)):
         return 1
     number = as_number(value)
     if number is None or (number < 0 and role is not Role.ACCUMULATION):

@@ -19,6 +19,7 @@ class Role(Enum):
     NOISE = auto()
     NOISE_SCHEDULE = auto()
     CLIP_NORM = auto()
+    ADAPTIVE_CLIPPING = auto()
     STEPS = auto()
     EPOCHS = auto()
     ROUNDS = auto()
@@ -69,6 +70,7 @@ _COUNTS = {
 _DEVICES = {
     words(name) for name in ("world size", "num processes", "n gpu", "num gpu", "gpu ids", "device ids")
 }
+_ADAPTIVE_CLIPPING = (words("adaptive clipping"), words("adaptive clip"), words("adaclip"))
 _CLIPPING = words(
     "max grad gradient gradients norm clip clipping l2 per sample example threshold bound val value"
 )
@@ -113,6 +115,10 @@ def role_of(setting: Setting, *, beside_noise: bool) -> Role | None:
         return Role.NOISE_SCHEDULE
     if is_unrelated(name):
         return None
+    if name - _COUNTING == {"duration"} and str(setting.value).endswith(("ba", "ep", "sp", "tok")):
+        return Role.EPOCHS if str(setting.value).endswith("ep") else Role.STEPS  # Composer's units.
+    if (name | parent if name <= _ON else name) - _ON - PRIVACY in _ADAPTIVE_CLIPPING:
+        return Role.ADAPTIVE_CLIPPING
     near = in_privacy or beside_noise
     # At the top or in the trainer's section, noise is the gradients'. Under `data` it is an augmentation.
     in_training = near or parent <= _OF_TRAINING
