@@ -267,6 +267,23 @@ def test_only_a_template_is_overridden_by_the_section_that_merges_it(section, al
     assert found == alarms
 
 
+@pytest.mark.parametrize(
+    ("start", "key"),
+    [
+        ("CUDA_VISIBLE_DEVICES=0,1 python", "CUDA_VISIBLE_DEVICES"),
+        ("accelerate launch --multi_gpu", "--multi_gpu"),
+        ("accelerate launch --multi_gpu -m", "--multi_gpu"),
+        ("#SBATCH --gres=gpu:a100:2\nsrun python", "SBATCH.gpus"),
+        ("#SBATCH -N 2\nCUDA_VISIBLE_DEVICES=3 srun python", "SBATCH.nodes"),
+    ],
+)
+def test_a_scripts_launcher_multiplies_the_batch(start, key):
+    Path("job.sh").write_text(f"{start} train.py --batch_size 300")
+    batch = {"file": "job.sh", "flag": "--batch_size"}
+    assert alarmed(plan(batch_size=batch, epochs=1, sigma=2)) == [key]
+    assert alarmed(plan(batch_size={"product": [batch, 2]}, epochs=1, sigma=2)) == []
+
+
 def test_a_plan_that_says_shuffle_needs_no_poisson():
     write("poisson_sampling: false")
     assert alarmed(plan(sampling="shuffle")) == []

@@ -250,6 +250,8 @@ def _batch_beside_rate(table: StageTable, roles: Roles, stage: DpSgd) -> Iterato
 def _factor(value: object, role: Role) -> float:
     """How many times larger the setting makes a batch. Infinite where only the job knows."""
     if role is not Role.ACCUMULATION:
+        if value is True or str(value).endswith(".py"):  # `--multi_gpu train.py` means two at least.
+            return 2
         if isinstance(value, list):
             return max(len(value), 1)
         if isinstance(value, str) and "," in value:

@@ -68,7 +68,8 @@ _COUNTS = {
     Role.NODES: words("nodes nnodes machines"),
 }
 _DEVICES = {
-    words(name) for name in ("world size", "num processes", "n gpu", "num gpu", "gpu ids", "device ids")
+    words(name)
+    for name in ("world size", "num processes", "n gpu", "num gpu", "gpu ids", "device ids", "multi gpu")
 }
 _ADAPTIVE_CLIPPING = (words("adaptive clipping"), words("adaptive clip"), words("adaclip"))
 _CLIPPING = words(
@@ -117,6 +118,8 @@ def role_of(setting: Setting, *, beside_noise: bool) -> Role | None:
         return None
     if name - _COUNTING == {"duration"} and str(setting.value).endswith(("ba", "ep", "sp", "tok")):
         return Role.EPOCHS if str(setting.value).endswith("ep") else Role.STEPS  # Composer's units.
+    if name == words("cuda visible devices") and "," in str(setting.value):
+        return Role.DEVICES
     if (name | parent if name <= _ON else name) - _ON - PRIVACY in _ADAPTIVE_CLIPPING:
         return Role.ADAPTIVE_CLIPPING
     near = in_privacy or beside_noise

@@ -27,6 +27,9 @@ _FLAG = re.compile(r"(--?[A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 _OVERRIDE = re.compile(r"\+{0,2}([A-Za-z_][\w./@-]*)=(.*)", re.DOTALL)
 _MANY_WORDS = re.compile(r"\$\{?[@*]|\[[@*]\]")
 _HERE = re.compile(r"""[^#(<]*+<<-? *['"]?([A-Za-z_]\w*)""")
+_SLURM_COUNTS = re.compile(
+    r"(?m)^#SBATCH +(?:(?:--nodes|-N)[= ]*(\d+)|(?:--gres[= ]gpu:|--gpus(?:-per-node)?[= ])(?:[\w-]+:)?(\d+))"
+)
 _REPEATS = "so the job may run many times"
 _LOOPS = ("for", "while", "until", "select")
 _DECLARING = ("export", "local", "readonly", "declare", "typeset")
@@ -116,6 +119,8 @@ class _Script:
         }
         for command in commands:
             self._read(command)
+        for nodes, gpus in _SLURM_COUNTS.findall(text):
+            self._put("SBATCH.nodes" if nodes else "SBATCH.gpus", nodes or gpus)
         if array := re.search(r"(?m)^#SBATCH +(?:--array|-a)\b.*", text):
             self.table["loop"] = Hazard(reason=_REPEATS, text=array[0])
 
