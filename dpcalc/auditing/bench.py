@@ -118,7 +118,7 @@ class Bench:
 
     def run(self, batches: Iterable[Batch], control: Control, *, steered: bool = True) -> Iterator[Update]:
         """One job's updates. Without `steered`, torch runs as it is, which is quicker."""
-        job = self.build()
+        job = self.build(control.build_seed)
         tensors = self._restored(job.model, self._start)
         sources = job.generators
         if control.seed is not None:
@@ -162,6 +162,7 @@ class Bench:
     def _read(self, model: nn.Module, optimizers: OptimizerSteps, seen: Seen) -> Update:
         tensors = _tensors(model)
         others = {name: flat(buffer) for name, buffer in model.named_buffers() if name not in self.names}
+        others["the learning rate"] = optimizers.rates()
         parts, rounding = [], 0.0
         for place, name in enumerate(self.names):
             start, eps = flat(self._start[name]), torch.finfo(tensors[name].dtype).eps

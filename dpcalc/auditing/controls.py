@@ -24,6 +24,8 @@ class Control:
 
     seed: int | None = 0
     """For every generator, once the job is built. With None they stay as `build` left them."""
+    build_seed: int = 0
+    """For the global generators, before the job is built."""
     held: bool = True
     """Whether torch's draws depend on `seed` alone, and not on their generator or on earlier draws."""
     level: float | None = 0.0

@@ -16,6 +16,7 @@ class OptimizerSteps:
         self.gradients: dict[int, Tensor] = {}
         self.moves: dict[int, Tensor] = {}
         self._weights = weights
+        self._optimizers: list[Optimizer] = []
         self._before: dict[int, Tensor] = {}
 
     @contextmanager
@@ -23,7 +24,13 @@ class OptimizerSteps:
         with register_optimizer_step_pre_hook(self._start), register_optimizer_step_post_hook(self._end):
             yield
 
+    def rates(self) -> Tensor:
+        """The learning rates now, which also shape the weights."""
+        groups = (group for each in self._optimizers for group in each.param_groups)
+        return torch.tensor([float(group.get("lr") or 0) for group in groups], dtype=torch.float64)
+
     def _start(self, optimizer: Optimizer, *_: object) -> None:
+        self._optimizers.append(optimizer)
         stepped = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
         self._before = {
             place: flat(weight) for place, weight in enumerate(self._weights) if id(weight) in stepped

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 
@@ -20,6 +21,10 @@ _NEVER = 1e-6
 _NOT_REPLAYED = (
     "The noise cannot be replayed, as when it comes straight from the operating system. To check this, "
     "draw it from a generator of torch or NumPy, which the operating system may seed."
+)
+_FIXED_SEED = (
+    "`build` fixes the seed of the noise, so every run adds the same. Whoever knows the seed can subtract "
+    "it, and then no epsilon holds. Let the operating system seed the real job."
 )
 _NOT_ADDITIVE = (
     "The update is not the noisy sum times a constant, so its noise cannot be measured. If the step applies "
@@ -71,6 +76,9 @@ class StepAudit:
             self.sigma = 0.0
             yield Finding("sigma", False, "No noise was found that differs between steps, so sigma is 0.")
             return
+        first, second = (bench.update(self.usual, replace(free(None), build_seed=seed)) for seed in (1, 2))
+        if (first.values - second.values).norm() <= 10 * first.rounding:
+            self.notes.append(_FIXED_SEED)
         deviations, most = noise_tests.scales(noise, relative)
         yield noise_tests.gaussian(noise, deviations)
         yield noise_tests.fresh_across_weights(noise, bench.names, bench.shapes)
@@ -143,7 +151,8 @@ class StepAudit:
             "buffers",
             False,
             f"The data changed {named(leaks)}, and no noise did.",
-            "A layer keeps running statistics, as batch norm does, or the step writes to the model itself.",
+            "A layer keeps running statistics, as batch norm does, or the step writes to the model itself, "
+            "or sets the learning rate by the loss.",
         )
 
     def _coverage(self) -> Finding:

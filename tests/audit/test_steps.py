@@ -256,3 +256,27 @@ def test_clipping_each_layer_is_named_and_costs_the_root_of_their_number():
     result = dpcalc.audit(by_hand(clip=loops.clip_layers), **DECLARED)
     assert result.sigma_measured == pytest.approx(SIGMA / math.sqrt(4), rel=0.05)
     assert "Each of 4 tensors is clipped by itself" in result.rows[0].cause
+
+
+def test_a_learning_rate_that_follows_the_data_is_refuted():
+    def build():
+        optimizers = []
+
+        def sgd(weights, lr):
+            optimizers.append(torch.optim.SGD(weights, lr))
+            return optimizers[0]
+
+        def before(x, **_):
+            optimizers[0].param_groups[0]["lr"] = 0.1 / (1 + float(x.abs().sum()))
+
+        return by_hand(**LINEAR, update=loops.with_optimizer(sgd), before=before)()
+
+    assert "The data changed the learning rate" in dpcalc.audit(build, **DECLARED).failure()
+
+
+@pytest.mark.parametrize(
+    ("noise", "is_fixed"), [(loops.from_private_generator, True), (loops.from_torch, False)]
+)
+def test_a_seed_that_build_fixes_is_reported(noise, is_fixed):
+    notes = dpcalc.audit(by_hand(**LINEAR, noise=noise), **DECLARED).notes
+    assert any("fixes the seed" in note for note in notes) is is_fixed
