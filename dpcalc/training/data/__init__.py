@@ -39,9 +39,7 @@ def load(
         raise InputError("`partition` and `group` name different columns. Leave `group` out, or name one.")
     source = read(data, settings, seed)
     if settings.test_data is not None:
-        held_out = read(
-            settings.test_data, replace(settings, task=source.train.task), seed, like=source.train
-        )
+        held_out = read(settings.test_data, settings.for_held_out(source.train.task), seed, source.train)
         source = replace(source, test=held_out.train if held_out.test is None else held_out.test)
     if source.test is not None and settings.test_fraction:
         raise InputError("The data comes with a test set, so `test_fraction` has no use. Leave it out.")

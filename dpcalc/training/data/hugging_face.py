@@ -15,6 +15,7 @@ from dpcalc.training.data.images import ImageFiles
 from dpcalc.training.data.labels import listed
 from dpcalc.training.data.records import Examples
 from dpcalc.training.data.settings import DataSettings
+from dpcalc.training.data.tables import counters, ids
 from dpcalc.training.data.tables.table import Table
 
 
@@ -45,7 +46,7 @@ def parts_of(data: Any) -> tuple[Any, Any, Any]:
     return parts["train"], parts.get("validation"), parts.get("test")
 
 
-def read_hugging_face(dataset: Any, settings: DataSettings, *, held_out: bool) -> Table | Examples:
+def read_hugging_face(dataset: Any, settings: DataSettings, like: Examples | None) -> Table | Examples:
     """A table, unless it has a column of images or of lists."""
     import datasets
 
@@ -64,12 +65,14 @@ def read_hugging_face(dataset: Any, settings: DataSettings, *, held_out: bool) -
     lists = [name for name in used if pa.types.is_nested(cells[name].type)]
     if settings.text_column or not lists:
         return table
+    if settings.window:
+        raise InputError("`window` is for plain columns, not for a Dataset of images or lists. Leave it out.")
     if len(images) > 1:
         raise InputError(f"The Dataset has images in {listed(images)}. Name one as `columns`.")
     label = table.find(settings.label or ("labels" if "labels" in used else "label"), "`label`")
     labels = cells[label].to_numpy()
     groups, people = (
-        cells[table.find(name, option)].to_numpy() if name and not held_out else None
+        cells[table.find(name, option)].to_numpy() if name and like is None else None
         for name, option in ((settings.group, "`group`"), (settings.person, "`person`"))
     )
     inputs = images or [name for name in lists if name != label]
@@ -84,7 +87,25 @@ def read_hugging_face(dataset: Any, settings: DataSettings, *, held_out: bool) -
             arrays if len(arrays) > 1 else arrays[inputs[0]], labels, settings, groups, people
         )
     note = f"The label is the column {listed([label])}, and the model gets {listed(inputs)}."
-    return replace(examples, notes=(note, *examples.notes))
+    examples = replace(examples, label=label, notes=(note, *examples.notes))
+    return _with_people(examples, table, settings, like)
+
+
+def _with_people(examples: Examples, table: Table, settings: DataSettings, like: Examples | None) -> Examples:
+    """With the IDs and the slices that the plain columns hold, as for a table."""
+    every = slice(None)
+    if like is None:
+        named = [name for name in (examples.label, settings.person, settings.group) if name]
+        taken = table.find_all((*settings.keep, *named), "`keep`")
+        others = [name for name in table.header if name not in taken]
+        likely = [name for name in others if counters.is_id(name, table.cells[name])]
+        whose = {**examples.ids, **ids.repeated(table, likely, every, None)}
+        if not settings.person:
+            whose = {name: whose[name] for name in ids.people_first(whose)}
+    else:
+        whose = ids.present(table, like.ids, every)
+    slices = ids.slices(table, table.find(settings.slices, "`slices`"), every) if settings.slices else None
+    return replace(examples, ids=whose, slices=slices)
 
 
 def _file(cell: dict[str, Any] | None, row: int) -> Any:

@@ -3,7 +3,6 @@
 import re
 import zipfile
 import zlib
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +28,7 @@ def read_npz(path: Path, settings: DataSettings) -> Source:
                     f"{path} holds {listed(archive.files) or 'no arrays'}. Name the features x and the "
                     "labels y, or x_train and y_train, or name the labels' array with `label`."
                 )
-            alike = replace(settings, task=train.task)
+            alike = settings.for_held_out(train.task)
             val, test = (_part(path, archive, part, alike) for part in ("val", "test"))
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(

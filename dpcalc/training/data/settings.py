@@ -1,7 +1,7 @@
 """How a user's data is to become examples."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dpcalc.errors import InputError
 from dpcalc.options.data import DataOptions, Layout, Missing, TaskName
@@ -46,6 +46,10 @@ class DataSettings:
     @property
     def text_column(self) -> str | None:
         return self.text or ("text" if self.task == "next-token" else None)
+
+    def for_held_out(self, task: TaskName) -> "DataSettings":
+        """With the `task` that the training labels showed. A few held-out ones could suggest another."""
+        return replace(self, task=self.task or task)
 
 
 def describe_data(options: Mapping[str, object]) -> DataSettings:

@@ -153,8 +153,9 @@ def _read_hugging_face(data: Any, settings: DataSettings, like: Examples | None)
     from dpcalc.training.data.hugging_face import parts_of, read_hugging_face
 
     def examples(dataset: Any, like: Examples | None) -> Examples:
-        found = read_hugging_face(dataset, settings, held_out=like is not None)
-        return found if isinstance(found, Examples) else _examples(found, settings, like)
+        own = settings if like is None else settings.for_held_out(like.task)
+        found = read_hugging_face(dataset, own, like)
+        return found if isinstance(found, Examples) else _examples(found, own, like)
 
     training, *held_out = parts_of(data)
     train = examples(training, like)

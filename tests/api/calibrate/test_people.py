@@ -202,3 +202,10 @@ def test_a_saved_study_names_no_person(tmp_path):
 def test_what_cannot_protect_a_person_is_refused(data, options, message):
     with pytest.raises(dpcalc.InputError, match=message):
         quick(data, **options)
+
+
+def test_overlapping_windows_without_an_id_stay_in_one_split():
+    whose = np.arange(1600) // 50
+    frame = pd.DataFrame({"row": np.arange(1600.0), "label": whose % 2, "patient_id": whose})
+    frame["patient_id"] = frame.patient_id.where(whose < 24)
+    assert apart(load(frame, window=10, stride=2, keep="row", unscaled=True))

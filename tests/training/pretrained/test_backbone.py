@@ -136,3 +136,41 @@ def test_a_real_encoder_tells_topics_apart():
     texts, labels = zip(*pairs, strict=True)
     result = dpcalc.calibrate((texts, labels), backbone=f"hf:{name}", sigmas=[1], epochs=10, jobs=1)
     assert result.rows[0].test_score > 0.85
+
+
+def scans(people, form):
+    """Four examples a patient, whose values are the patient's number."""
+    whose = np.repeat(people, 4)
+    inputs = [Image.new("L", (4, 4), int(n)) if form == "image" else [int(n)] * 2 for n in whose]
+    columns = {form: inputs, "label": whose % 2, "patient_id": whose, "ward": whose % 3}
+    return datasets.Dataset.from_dict(columns)
+
+
+def patients(split):
+    return set(split.x[:].flatten().tolist())
+
+
+@pytest.mark.parametrize("form", ["image", "tokens"])
+@pytest.mark.parametrize("options", [{}, {"person": "patient_id"}, {"group": "ward"}])
+def test_a_dataset_of_images_or_lists_keeps_each_patient_in_one_split(form, options):
+    parts = datasets.DatasetDict(train=scans(range(30), form), test=scans(range(20, 40), form))
+    data = load(parts, unscaled=True, slices="ward", **options)
+    assert patients(data.test) == set(range(30, 40))
+    assert patients(data.val) == set(range(30)) - patients(data.train)
+    assert (data.person.column, data.person.examples, data.label) == ("'patient_id'", 4, "label")
+    assert data.slices.sizes == {"0": 16, "1": 12, "2": 12}
+
+
+@pytest.mark.parametrize(
+    ("train", "held_out", "task"),
+    [
+        (np.arange(200) / 7, np.arange(10) / 7, "regression"),
+        (np.arange(300) % 30, np.arange(5, 30), "classification"),
+    ],
+)
+def test_a_datasets_own_splits_have_the_task_of_its_training_split(train, held_out, task):
+    def part(labels):
+        return datasets.Dataset.from_dict({"a": np.sin(np.arange(len(labels))), "label": labels})
+
+    data = load(datasets.DatasetDict(train=part(train), validation=part(held_out)))
+    assert (data.task, len(data.val)) == (task, len(held_out))

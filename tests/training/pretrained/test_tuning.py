@@ -230,3 +230,9 @@ def test_loading_has_no_telemetry_or_hub_kernels_and_leaves_the_settings(tiny, r
     task_of(reviews, tiny["bert"], {})
     assert seen == [(False, False)]
     assert state() == (True, True)
+
+
+def test_next_token_prediction_takes_a_test_set(tiny, reviews):
+    texts, fit = list(reviews.review), fit_for(Settings(model=tiny["gpt2"]))
+    data = load(texts[:200], test_data=texts[200:], task="next-token", fit=fit)
+    assert (len(data.train) + len(data.val), len(data.test)) == (200, 100)

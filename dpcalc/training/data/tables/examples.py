@@ -74,28 +74,20 @@ def table_examples(table: Table, settings: DataSettings, like: Examples | None =
         whose = {person: ids.coded(table, person, keep)} if person else {}
         whose |= ids.repeated(table, likely_ids, keep, settings.window)
     else:
-        own = {fold(name): name for name in table.cells.column_names}
-        whose = {name: ids.coded(table, own[fold(name)], keep) for name in like.ids if fold(name) in own}
+        whose = ids.present(table, like.ids, keep)
     return Examples(
         features={name: _rows(column, keep) for name, column in features.items()},
         labels=labels,
         label=label,
         groups=None if group is None else _names(named[group], keep),
         ids=whose,
-        slices=_slices(table, settings.slices, keep) if settings.slices else None,
+        slices=ids.slices(table, _only(table, settings.slices, "`slices`"), keep)
+        if settings.slices
+        else None,
         kind="table" if settings.window is None else "window",
         rows=np.arange(len(incomplete))[keep],
         notes=tuple(notes),
     )
-
-
-def _slices(table: Table, wanted: str, keep: Array | slice) -> Coded:
-    """The gaps are a value of their own."""
-    name = _only(table, wanted, "`slices`")
-    found = ids.coded(table, name, keep)
-    names = (*found.names, "(no value)")
-    personal = counters.names_people(name) or counters.is_id(name, table.cells[name])
-    return Coded(codes=found.codes % len(names), names=names, personal=personal)
 
 
 def _without_blank_rows(table: Table) -> Table:
