@@ -220,6 +220,8 @@ class Calibration(Result):
     slices: tuple[SliceRow, ...] = ()
     """For each row, each value of that column."""
     class_weight: str | None = None
+    optimizer: str = "sgd"
+    """The one that the rows' rates are for."""
     sampling: str = "poisson"
     """Like `adjacency`, that of the recommended row, or else of the last."""
     adjacency: str = "add-remove"

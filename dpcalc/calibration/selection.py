@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from dpcalc import rounding
@@ -31,7 +31,8 @@ class Rules:
         """What each rule picks."""
         if reason := self.nothing_learnt(rows):
             return tuple(Choice(rule=rule, reason=reason) for rule in ("budget", "tolerance", "max-snr"))
-        return self._budget(rows), self._tolerance(rows), _max_snr(rows)
+        picks = self._budget(rows), self._tolerance(rows), _max_snr(rows)
+        return tuple(self._with_doubt(choice, rows) for choice in picks)
 
     def own_choice(self, rows: Sequence[Row], rule: str) -> tuple[int, bool]:
         """The row that one client picks, and whether `rule` found it. A client cannot pick nothing."""
@@ -49,7 +50,7 @@ class Rules:
             f"Each client picked from a sweep on its own data, by the {rule} rule. "
             f"Together they reach a validation {self.scorer.title} of {self._shown(best)}."
         )
-        return _picked(rule, reason, best, rows)
+        return self._with_doubt(_picked(rule, reason, best, rows), rows)
 
     def nothing_learnt(self, rows: Sequence[Row]) -> str | None:
         """Why the levels cannot be told apart, if even the baseline is as good as a guess."""
@@ -81,6 +82,20 @@ class Rules:
             f"is not clearly better than the {self.scorer.show(trivial)} of a model that ignores its inputs. "
             "Train for longer, or try more data, another `model` or, for a rare class, `class_weight`."
         )
+
+    def _with_doubt(self, choice: Choice, rows: Sequence[Row]) -> Choice:
+        """The best level can still be worthless, where the noise undoes all that the baseline learns."""
+        if choice.row is None or self.trivial_score is None:
+            return choice
+        row = rows[choice.row]
+        if self._lead(row) > (0 if self.untuned else _STANDARD_ERRORS * (row.val_error or 0)):
+            return choice
+        other = "the pretrained model" if self.untuned else "a model that ignores its inputs"
+        doubt = (
+            f" Warning: its score is not clearly better than the {self.scorer.show(self.trivial_score)} of "
+            f"{other}. Try more data or less noise."
+        )
+        return replace(choice, reason=choice.reason + doubt)
 
     def _fallback(self, rows: Sequence[Row]) -> int:
         """The best level, of those with a guarantee inside the budget if there are any."""

@@ -51,6 +51,7 @@ def summarise(
         slice_column=subject.slices.column if subject.slices else None,
         slices=tuple(slice_rows(sweep, baseline_row, records, subject)),
         class_weight=settings.class_weight,
+        optimizer=settings.optimizer,
         model=subject.model,
         parameters=subject.parameters,
         device=subject.device,

@@ -44,7 +44,7 @@ def _headline(result: Calibration) -> str:
         f"sigma {_sigmas(result, row)}" + places.get(row.mechanism, f" on the {row.mechanism}"),
         f"batch {row.batch_size:,}" + (f" ({row.sampling})" if named else ""),
         federated.length(federation, place) if federation else rounding.counted(row.steps, "step"),
-        f"rate {rounding.exact(row.lr)}",
+        f"rate {rounding.exact(row.lr)}" + (" for Adam" if result.optimizer == "adam" else ""),
     ]
     if row.clip is not None:
         recipe.append(f"clip norm {rounding.nearest(row.clip)}")

@@ -42,7 +42,8 @@ def fit_features(
     def features(part: Examples, positions: Array) -> Tensor:
         return torch.from_numpy(scale(of_training if positions is train else encode(part, positions).numpy()))
 
-    return features, (f"The inputs are the {of_training.shape[1]:,} features of a frozen `backbone`.", *notes)
+    note = f"The inputs are the {of_training.shape[1]:,} features of the frozen {encoder.checkpoint.title}."
+    return features, (note, *notes)
 
 
 class _Encoder:

@@ -15,6 +15,7 @@ import dpcalc
 from dpcalc.calibration.settings import Settings
 from dpcalc.calibration.trials import Trial
 from dpcalc.errors import InputError
+from dpcalc.report.calibration import calibration_report
 from dpcalc.training import products, sampling
 from dpcalc.training.clipping import layers
 from dpcalc.training.clipping.clipper import Clipper
@@ -236,3 +237,9 @@ def test_next_token_prediction_takes_a_test_set(tiny, reviews):
     texts, fit = list(reviews.review), fit_for(Settings(model=tiny["gpt2"]))
     data = load(texts[:200], test_data=texts[200:], task="next-token", fit=fit)
     assert (len(data.train) + len(data.val), len(data.test)) == (200, 100)
+
+
+def test_the_recipe_names_the_optimiser_that_its_rate_is_for(tiny, reviews):
+    options = {"model": tiny["gpt2"], "task": "next-token", "lr": 0.01, "steps": 5, "epsilon": 50}
+    result = dpcalc.calibrate(list(reviews.review), **QUICK, **options)
+    assert "rate 0.01 for Adam" in calibration_report(result).headline
