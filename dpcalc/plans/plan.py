@@ -37,6 +37,8 @@ class StageTable:
     """The same in words, and the file of a saved state."""
     target: Mapping[str, float] = field(default_factory=dict)
     """Its `target_epsilon` and the keys that go with that, if the job chooses the noise."""
+    devices: int | None = None
+    """Of a Hugging Face Trainer."""
     notes: tuple[str, ...] = ()
 
     @property

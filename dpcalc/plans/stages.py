@@ -83,6 +83,7 @@ def _training(values: Values, resolved: Resolved, resolver: Resolver) -> StageTa
         references=resolved.references,
         sources=resolved.sources,
         target=target,
+        devices=values.get("devices"),
         notes=tuple(notes),
     )
 

@@ -41,6 +41,8 @@ def assert_alarm_that_its_table_settles(tables, key):
 
 
 ANYWHERE = [
+    "update_freq: 4",
+    "max_epochs: -1",
     *(f"use_dp: {off}" for off in ("no", "false", "'false'", "'False'", "0", "null", "off", "none")),
     "dp: false",
     "useDP: false",

@@ -82,9 +82,10 @@ def test_arguments_in_any_format(name, text, key):
     assert (stage.batch_size, stage.steps) == (8, 21)
 
 
-def test_a_launcher_with_more_devices_raises_an_alarm():
+@pytest.mark.parametrize("sampling", ["poisson", "shuffle"])
+def test_a_launcher_with_more_devices_raises_an_alarm(sampling):
     Path("a.sh").write_text(f"torchrun --nproc_per_node 4 fit.py --{BATCH} 4")
-    tables = plan({}, huggingface={"file": "a.sh"}, sampling="poisson", devices=2)
+    tables = plan({}, huggingface={"file": "a.sh"}, sampling=sampling, devices=2)
     assert [alarm.key for alarm in read_plan(tables).alarms] == ["--nproc_per_node"]
 
 

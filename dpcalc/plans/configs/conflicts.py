@@ -58,6 +58,8 @@ def conflicts(table: StageTable, roles: Roles) -> Iterator[tuple[Setting, str]]:
         yield from _larger_batch(table, roles, training)
         if isinstance(stage, DpSgd) and not stage.dataset_size:
             yield from _batch_beside_rate(table, roles, stage)
+    elif table.devices:
+        yield from _more_devices(table.devices, roles)
 
 
 def _loop_of(stage: DpFtrl) -> DpSgd:
@@ -194,6 +196,8 @@ def _other_length(setting: Setting, role: Role, table: StageTable, training: DpS
     number = 0 if is_off(setting.value) else as_number(re.sub("(ba|ep)$", "", str(setting.value)))
     if number is None:  # Left to the job, or in a unit of its own, as in 100k.
         number = math.inf
+    if number < 0 and role is Role.EPOCHS and "steps" not in table.references:  # Lightning's "without end".
+        number = math.inf
     if number <= 0:
         return None
     if role is Role.ROUNDS and isinstance(stage, Federation) and number > stage.rounds:
@@ -233,6 +237,16 @@ def _larger_batch(table: StageTable, roles: Roles, training: DpSgd) -> Iterator[
     for setting, _, factor in factors:
         if factor > 1:
             yield setting, "and the plan's batch does not multiply it in"
+
+
+def _more_devices(planned: int, roles: Roles) -> Iterator[tuple[Setting, str]]:
+    """The Trainer pads an epoch with repeated records, so devices matter even where the batch does not."""
+    kinds = Role.DEVICES, Role.NODES
+    factors = [(setting, role, _factor(setting.value, role)) for setting, role in roles if role in kinds]
+    if math.prod(max((n for _, role, n in factors if role is kind), default=1) for kind in kinds) > planned:
+        yield from (
+            (setting, "which is more than the plan's `devices`") for setting, _, n in factors if n > 1
+        )
 
 
 def _batch_beside_rate(table: StageTable, roles: Roles, stage: DpSgd) -> Iterator[tuple[Setting, str]]:

@@ -196,6 +196,8 @@ def _of_size(name: Words, near: bool) -> Role | None:
             return role
     if name in _DEVICES:
         return Role.DEVICES
+    if name == words("update freq"):  # fairseq's accumulation.
+        return Role.ACCUMULATION
     if len(rest := counted - words("grad gradient gradients steps step batches iter iters")) == 1:
         if rest <= _ACCUMULATING and name != {"acc"}:
             return Role.ACCUMULATION
