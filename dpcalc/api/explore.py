@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 from dpcalc import figures
 from dpcalc.api import solving, spending
-from dpcalc.api.guarantee import without_other_samplers
 from dpcalc.api.plotting import with_figure
 from dpcalc.budget.measures import MEASURES
 from dpcalc.budget.series import Series
@@ -59,8 +58,7 @@ def explore(
         "batch_size": lambda stages, **options: solving.batch_size(**options),
     }
     cells = [_without_idle_cap(cell, varied) for cell in cells_of(axes, items)]
-    with without_other_samplers():
-        rows = _rows(cells, solvers[solved], progress)
+    rows = _rows(cells, solvers[solved], progress)
     if solved == "sigma" and items is None and varied.keys() & {"batch_size", "q"}:
         rows = _with_noise_ratios(rows, cells)
     notes = tuple(dict.fromkeys(note for row in rows for note in row.notes))

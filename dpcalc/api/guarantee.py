@@ -1,11 +1,8 @@
 """The fields that every result for one run shares."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from dpcalc.accounting import bounds
@@ -23,19 +20,6 @@ _ASIDE_TOLERANCE = 5e-3
 """For a figure that only advises, and must not slow the answer."""
 
 
-_OTHER_SAMPLERS: ContextVar[bool] = ContextVar("other_samplers", default=True)
-
-
-@contextmanager
-def without_other_samplers() -> Iterator[None]:
-    """Leave out what a shuffled run would spend with other samplers, which costs far more than its answer."""
-    token = _OTHER_SAMPLERS.set(False)
-    try:
-        yield
-    finally:
-        _OTHER_SAMPLERS.reset(token)
-
-
 def guarantee_fields(run: Run, meter: Meter, epsilon: Interval, *more_notes: str) -> dict[str, Any]:
     """The fields of a `Guarantee` for a run that spends `epsilon` at the meter's delta."""
     return {
@@ -50,8 +34,8 @@ def guarantee_fields(run: Run, meter: Meter, epsilon: Interval, *more_notes: str
         "group_size": run.group_size,
         **(tunings[0].keys() if len(tunings := run.tunings) == 1 else {}),
         "epsilon_if_shuffled": epsilon_if_shuffled(run, meter),
-        "epsilon_if_poisson": _epsilon_in_place_of_shuffling(run, meter, Poisson()),
-        "epsilon_if_balls_in_bins": _epsilon_in_place_of_shuffling(run, meter, BallsInBins()),
+        "epsilon_if_poisson": partial(_epsilon_in_place_of_shuffling, run, meter.delta, Poisson()),
+        "epsilon_if_balls_in_bins": partial(_epsilon_in_place_of_shuffling, run, meter.delta, BallsInBins()),
         "notes": (*more_notes, *notes.on_run(run, meter, epsilon)),
     }
 
@@ -82,12 +66,10 @@ def epsilon_if_shuffled(run: Run, meter: Meter) -> float | None:
     return None if math.isinf(spent) and worst.if_shuffled() is None else spent
 
 
-def _epsilon_in_place_of_shuffling(run: Run, meter: Meter, sampler: Sampler) -> float | None:
+def _epsilon_in_place_of_shuffling(run: Run, delta: float, sampler: Sampler) -> float | None:
     """What one shuffled training would spend with `sampler`, where that is proven to gain from sampling."""
     stage = run.stages[0]
     if len(run.stages) > 1 or not isinstance(stage, DpSgd) or stage.sampler != Shuffle():
-        return None
-    if not _OTHER_SAMPLERS.get():
         return None
     # Groups are analysed only for added or removed records, which for one record cost what zeroed ones do.
     adjacency: Adjacency = "replace" if run.adjacency == "replace" else "add-remove"
@@ -95,12 +77,12 @@ def _epsilon_in_place_of_shuffling(run: Run, meter: Meter, sampler: Sampler) -> 
         is_amplified = sampler.amplifies(adjacency, run.group_size)
     else:
         is_amplified = run.group_size == 1 or adjacency in sampler.group_adjacencies
-    if not is_amplified or stage.q == 1 or stage.sigma < limits.SIGMA.least or not 0 < meter.delta < 1:
+    if not is_amplified or stage.q == 1 or stage.sigma < limits.SIGMA.least or not 0 < delta < 1:
         return None
     rate = batch_rate(stage.rate.numerator, stage.rate.denominator, sampler, drop_last=False)
     steps = steps_in(stage.stated_epochs, rate) if stage.stated_epochs else stage.steps
     drawn = run.with_stage(0, replace(stage, sampler=sampler, rate=rate, steps=steps))
-    found = bounds.epsilon(replace(drawn, adjacency=adjacency), meter.delta, _ASIDE_TOLERANCE, attack=False)
+    found = bounds.epsilon(replace(drawn, adjacency=adjacency), delta, _ASIDE_TOLERANCE, attack=False)
     return float(found.upper)
 
 

@@ -1,5 +1,6 @@
 """What the functions for one run return."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,6 +8,24 @@ from dpcalc.accounting.methods import Kind
 from dpcalc.base_result import Result
 from dpcalc.budget.measures import Measure
 from dpcalc.runs.samplers import Adjacency
+
+
+class _WhenRead:
+    """A field that may be given as a function, which is called when the field is first read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._key = f"_{name}"
+
+    def __set__(self, result: object, value: Callable[[], float | None] | float | None) -> None:
+        vars(result)[self._key] = value
+
+    def __get__(self, result: object, owner: type) -> float | None:
+        if result is None:  # The dataclass asks for a default.
+            return None
+        given = vars(result)[self._key]
+        value: float | None = given() if callable(given) else given
+        self.__set__(result, value)
+        return value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +58,12 @@ class Guarantee:
     tuning_distribution: str | None = None
     epsilon_if_shuffled: float | None
     """Under Poisson sampling, what the run could claim if its loader shuffles instead."""
-    epsilon_if_poisson: float | None
-    epsilon_if_balls_in_bins: float | None
-    """For one shuffled training: bounds on what it would spend with these samplers, to about 0.5%."""
+    epsilon_if_poisson: _WhenRead = _WhenRead()
+    epsilon_if_balls_in_bins: _WhenRead = _WhenRead()
+    """For one shuffled training: bounds on what it would spend with these samplers, to about 0.5%.
+
+    They cost far more than its own epsilon, so they are computed only when they are read.
+    """
     notes: tuple[str, ...]
 
 
