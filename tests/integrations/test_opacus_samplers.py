@@ -127,3 +127,29 @@ def test_the_noise_for_a_target_fits_the_sampler(sampler):
 def test_a_shard_for_another_world_is_refused():
     with pytest.raises(dpcalc.InputError, match="rank 0 of 1"):
         job_with(Poisson(RECORDS, 10, rank=1, world_size=2))
+
+
+def test_the_first_batch_may_be_empty():
+    jobs = [job_with(Poisson(RECORDS, 1, seed=seed)) for seed in range(8)]
+    for job in jobs:
+        job.epoch(itertools.islice(job.loader, 1))
+    assert any(not job.sums[0].any() for job in jobs)
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_asking_at_every_step_records_only_what_is_new(name, monkeypatch):
+    job, answers, copies = job_with(SAMPLERS[name]()), [], []
+    for sigma, batches in ((2, 4), (2, 4), (3, 4), (3, 2), (3, 4)):
+        job.optimizer.noise_multiplier = sigma
+        for (x,) in itertools.islice(job.loader, 4 if name == "cyclic" else batches):
+            job.step(x)
+            copies.append(job.engine.accountant.as_accountant())
+            with monkeypatch.context() as patch:
+                patch.setattr(dpcalc.Accountant, "record", counted(dpcalc.Accountant.record, calls := []))
+                answers.append(job.engine.get_epsilon(1e-5))
+            assert len(calls) <= 1
+    assert answers == pytest.approx([copy.epsilon(1e-5) for copy in copies], rel=5e-4)
+
+
+def counted(function, calls):
+    return lambda *args, **keys: calls.append(keys) or function(*args, **keys)

@@ -112,9 +112,7 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
     def _caught_up(self) -> Accountant:
         """The accountant that answered last, with the steps since, so that it can keep what it composed."""
         (counted, accountant), self._counted = self._counted, ([], Accountant())
-        news = _beyond_shared_start(self.history, counted)
-        # An entry that is charged by the epoch cannot be recorded in parts.
-        if _beyond_shared_start(counted, self.history) or (counted and isinstance(counted[-1][1], dict)):
+        if (news := _still_to_charge(self.history, counted)) is None:
             news, accountant = self.history, Accountant()
         self._counted = list(self.history), _accountant_of(news, accountant)
         return accountant
@@ -172,6 +170,21 @@ def _beyond_shared_start(history: History, other: History) -> History:
             if steps > shared:
                 entries.appendleft((sigma, q, steps - shared))
     return list(rest)
+
+
+def _still_to_charge(history: History, counted: History) -> History | None:
+    """What `history` costs beyond `counted`, or None unless it only adds steps to that."""
+    if not counted:
+        return history
+    last = len(counted) - 1
+    sigma, drawn, steps = counted[last]
+    if len(history) <= last or history[:last] != counted[:last] or history[last][:2] != (sigma, drawn):
+        return None
+    if history[last][2] < steps:
+        return None
+    # A period is charged whole from its first step.
+    unpaid = history[last][2] - math.ceil(steps / _period(drawn)) * _period(drawn)
+    return [(sigma, drawn, unpaid), *history[last + 1 :]] if unpaid > 0 else history[last + 1 :]
 
 
 def _accountant_of(history: History, earlier: Accountant | None = None) -> Accountant:

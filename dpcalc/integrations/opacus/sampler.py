@@ -168,6 +168,8 @@ def watch_sampler(data_loader: Any, optimizer: object, streams: Streams | None) 
             )
         if not isinstance(data_loader.collate_fn, CollateFnWithEmpty):
             data_loader.collate_fn = CollateFnWithEmpty(data_loader.collate_fn)
+            # It shapes an empty batch like the first that it saw, and a worker's first can be empty.
+            data_loader.collate_fn([data_loader.dataset[0]])
     # A loader's sampler cannot be replaced, and other loaders may share it.
     sampler.__class__ = _WATCHED[type(sampler)]
     draws = _draws_of(sampler)
