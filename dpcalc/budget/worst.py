@@ -12,7 +12,7 @@ from dataclasses import replace
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import Federation
 from dpcalc.runs.run import Run
-from dpcalc.runs.samplers import Fixed, Poisson, PublicDraw, Shuffle
+from dpcalc.runs.samplers import BallsInBins, Fixed, Poisson, PublicDraw, Shuffle
 from dpcalc.runs.stages import Stage
 
 _SMALL_GROUP = 12
@@ -71,7 +71,7 @@ def _cover(stages: Sequence[Stage]) -> DpSgd | None:
     # A full batch can have a lower sensitivity than a sampled one.
     if len(trainings) < len(stages) or len({(each.sampler, each.q == 1) for each in trainings}) > 1:
         return None
-    if not isinstance(trainings[0].sampler, Poisson | Fixed | Shuffle | PublicDraw):
+    if not isinstance(trainings[0].sampler, Poisson | Fixed | Shuffle | BallsInBins | PublicDraw):
         return None
     return replace(
         trainings[0],

@@ -13,6 +13,7 @@ _KINDS = [
     {"sampling": "poisson", "local_steps": 7, "drop_last": True},
     {"sampling": "fixed", "local_epochs": 2},
     {"sampling": "shuffle", "local_steps": 30},
+    {"sampling": "balls-in-bins", "local_steps": 30},
     {"sampling": "truncated", "local_epochs": 1, "max_batch_size": 40},
 ]
 
