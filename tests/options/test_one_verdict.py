@@ -102,8 +102,10 @@ def test_help_shows_each_flag_as_a_keyword(command):
     function = getattr(dpcalc, command.replace("-", "_"))
     flags = {name for main, option in load(command).options.items() for name in (main, *option.aliases)}
     keywords = inspect.signature(function).parameters.keys()
-    assert flags ^ keywords <= {"stages", "plan", "loss", "progress", "step_progress", "verbose", "schema"}
-    assert all(f"{name}" in function.__doc__ for name in flags - {"schema", "verbose"})
+    only_flags = {"verbose", "schema", "junit", "from_"}
+    assert flags - keywords <= only_flags
+    assert keywords - flags <= {"stages", "plan", "build", "loss", "progress", "step_progress"}
+    assert all(f"{name}" in function.__doc__ for name in flags - only_flags)
 
 
 def test_a_federated_stage_has_every_option_of_the_command():
