@@ -94,7 +94,11 @@ class Accountant:
         """
         like = _one_step(options) if options else next(filter(_is_step, reversed(self._pieces)), None)
         if like is None:
-            raise InputError("No step is recorded yet. Give `sigma` and `q`, to say what kind is to come.")
+            raise InputError(
+                "No step is recorded that can repeat. Give `sigma` and `q`, to say what kind is to come.",
+                "For a training that is charged whole or by the epoch, give dpcalc.epochs this accountant's "
+                "`stages` and one more, without its length.",
+            )
         run = self._run((*self._stages(spare=1), like))
         self._has_solved = True
         asked = {"epsilon": epsilon, "mu": mu, "advantage": advantage, "delta": delta, "tolerance": tolerance}

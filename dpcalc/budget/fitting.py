@@ -60,7 +60,9 @@ def least_sigma(run: Run, index: int, target: Target, *, client: int = 0) -> Fit
         axis, most = replace(axis, least=limits.SCALE.least, most=limits.SCALE.most), "a scale of 1e9"
     found, solved = _fit(run, index, stage.with_sigma, client, target, axis, guess)
     if not found.met:
-        raise out_of_reach(target, found, f"the most noise, {most}", "or shorten the run")
+        is_counted = isinstance(stage, Federation) and stage.count_sigma is not None
+        fix = "raise `count_sigma`, or shorten the run" if is_counted else "or shorten the run"
+        raise out_of_reach(target, found, f"the most noise, {most}", fix)
     return Fit(run=solved, value=found.value, cost=found.cost, at_limit=found.value == axis.least)
 
 

@@ -40,13 +40,13 @@ def explore_report(result: Exploration) -> Report:
             blocks += [f"{title}:" if blocks else "", _table(result, across, {title: show})]
     if "Noise on the mean" in columns:
         blocks.append(_reading(answered))
-    blocks += [_errors(result), fixed_facts(result)]
+    blocks.append(fixed_facts(result))
     by = f", by {either(map(words, result.axes), 'and')}" if result.axes else ""
     return Report(
         result=result,
         headline=f"{ANSWERS[result.solved].capitalize()}{by}",
         blocks=[block for block in blocks if block],
-        notes=result.notes,
+        notes=[*_errors(result), *result.notes],
     )
 
 
@@ -158,8 +158,14 @@ def _reading(answered: Sequence[ExploreRow]) -> str:
 
 
 def _errors(result: Exploration) -> list[str]:
-    failed = [row for row in result.rows if row.error]
-    said = [f"{cell_name(row.varied) or 'No answer'}: {row.error}" for row in failed[:_ERRORS_SHOWN]]
-    if more := len(failed) - len(said):
+    cells: dict[str, list[str]] = {}
+    for row in result.rows:
+        if row.error:
+            cells.setdefault(row.error, []).append(cell_name(row.varied) or "No answer")
+    said = []
+    for reason, (first, *others) in list(cells.items())[:_ERRORS_SHOWN]:
+        alike = f", and {rounding.counted(len(others), 'more cell')}" if others else ""
+        said.append(f"{first}{alike}: {reason}")
+    if more := sum(map(len, list(cells.values())[_ERRORS_SHOWN:])):
         said.append(f"JSON and CSV give the reason for {rounding.counted(more, 'more cell')}.")
     return said

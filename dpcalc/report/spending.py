@@ -28,8 +28,9 @@ def delta_report(result: DeltaResult) -> Report:
 
 def solved_report(result: SolvedResult) -> Report:
     """The answer of `dpcalc sigma`, `dpcalc epochs` or `dpcalc batch-size`."""
+    noise = "sigma" if result.scale is None else "scale"
     answers = {
-        "sigma": f"sigma = {rounding.exact(result.sigma)} is the least noise",
+        "sigma": f"{noise} = {rounding.exact(result.sigma)} is the least noise",
         "epochs": f"epochs = {rounding.exact(result.epochs)} is the longest run",
         "batch_size": f"batch size = {result.batch_size} is the largest",
     }

@@ -1,5 +1,8 @@
 """The cap that `auto` finds, and the ways out of shuffling."""
 
+import dataclasses
+import pickle
+
 import pytest
 
 import dpcalc
@@ -72,3 +75,22 @@ def test_a_way_out_without_a_proof_is_not_named():
         dpcalc.epsilon(**SIZES, sampling="shuffle", group_size=2, adjacency="replace").epsilon_if_poisson
         is None
     )
+
+
+def test_the_ways_out_are_computed_only_when_read(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr("dpcalc.accounting.schedules.epsilon")
+        found = dpcalc.epsilon(**SIZES, sampling="shuffle")
+        dpcalc.sigma(dataset_size=600, batch_size=60, epochs=2, sampling="shuffle", epsilon=3)
+        copy = pickle.loads(pickle.dumps(found))
+    assert copy == found
+    assert dataclasses.asdict(copy)["epsilon_if_poisson"] == found.epsilon_if_poisson < found.epsilon
+
+
+def test_steps_left_names_the_way_for_whole_epochs():
+    accountant, epoch = dpcalc.Accountant(), {"q": "1/10", "sigma": 2, "sampling": "balls-in-bins"}
+    accountant.record(**epoch, epochs=1)
+    with pytest.raises(dpcalc.InputError, match=r"dpcalc\.epochs"):
+        accountant.steps_left(epsilon=2)
+    left = dpcalc.epochs([*accountant.stages, epoch], epsilon=2).epochs
+    assert left == dpcalc.epochs([epoch], epsilon=2).epochs - 1

@@ -170,3 +170,10 @@ def test_the_command_prints_one_grid_in_every_format(capsys, tmp_path):
     assert ["30,000", "no", "answer", "no", "answer"] in lines
     assert main([*words, "--format=csv"]) == 0
     assert len(capsys.readouterr().out.splitlines()) == 1 + len(rows)
+
+
+def test_cells_that_share_a_reason_give_it_once_and_with_flags(capsys):
+    main(["explore", "--dataset-size", "50", "--batch-size", "5,60", "--epochs", "1:3", "--sigma", "2"])
+    shown = " ".join(capsys.readouterr().out.split())
+    assert shown.count("is above") == 1
+    assert "and 2 more cells: --batch-size 60 is above --dataset-size 50" in shown

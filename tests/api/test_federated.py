@@ -182,3 +182,8 @@ def test_the_figure_draws_a_few_clients_from_the_worst_to_the_best(monkeypatch, 
     assert best.y[-1] == result.rows[0].epsilon
     for rounds, epsilon in zip(worst.x[1:], worst.y[1:], strict=True):
         assert_gaussian(epsilon, math.sqrt(rounds) * 199 / 149.5 / 20)
+
+
+def test_a_count_that_spends_the_budget_is_named():
+    with pytest.raises(dpcalc.UnreachableError, match="raise `count_sigma`"):
+        dpcalc.federated(level="client", clients=10, rounds=100, count_sigma=5, epsilon=3)

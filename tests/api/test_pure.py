@@ -129,3 +129,7 @@ def test_a_scale_among_stages_and_as_the_gates_fix(other, delta):
     assert [fix.value for fix in fixes if fix.key == "scale"] == [solved]
     assert dpcalc.check(plan(other, counts | {"scale": solved}, epsilon=1, delta=delta)).passed
     assert not dpcalc.check(plan(other, counts | {"scale": solved * 0.997}, epsilon=1, delta=delta)).passed
+
+
+def test_a_solved_scale_is_shown_under_its_own_key():
+    assert "scale = 2 is" in repr(dpcalc.sigma([{"mechanism": "laplace"}], epsilon=0.5, delta=0))

@@ -62,8 +62,9 @@ def at_listed_orders(run: Run) -> _WithEvents:
         others = curve(replace(run, stages=tuple(s for s in run.parts if not isinstance(s, _Listed))), "rdp")
     except NoAnalysisError:
         raise NoAnalysisError(
-            "This run composes only in RDP, which has no analysis of some stages, such as truncated "
-            "sampling or a mixture. Account for those apart, and give the result as an epsilon-delta stage."
+            "This run composes only in RDP, which has no analysis of some stages, such as truncated or "
+            "balls-in-bins sampling. Leave out any `method`, or account for those apart and give the result "
+            "as an epsilon-delta stage."
         ) from None
     events, losses = np.zeros_like(LAMS), []
     for stage in run.parts:
