@@ -209,3 +209,10 @@ def test_overlapping_windows_without_an_id_stay_in_one_split():
     frame = pd.DataFrame({"row": np.arange(1600.0), "label": whose % 2, "patient_id": whose})
     frame["patient_id"] = frame.patient_id.where(whose < 24)
     assert apart(load(frame, window=10, stride=2, keep="row", unscaled=True))
+
+
+@pytest.mark.parametrize("column", ["subject#", "patient_num", "Patient Name", "customer_code", "pid"])
+def test_other_usual_names_for_a_person_are_ids(column):
+    data = load(visits(column=column), unscaled=True)
+    assert apart(data)
+    assert data.train.x.shape[1] == 3

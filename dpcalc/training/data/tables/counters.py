@@ -12,7 +12,7 @@ from dpcalc.training.data.tables.numerals import sample
 
 _PEOPLE = "patient|person|subject|participant|user|customer"
 _ID_NAME = re.compile(
-    rf"(?i:(.*[\W_])?(id|uuid|mrn)|({_PEOPLE}|record)[\W_]?(id|number|no|nbr))|.*[a-z](Id|ID)"
+    rf"(?i:(.*[\W_])?(id|uuid|mrn)|({_PEOPLE}|record)[\W_]?(id|number|num|no|nbr|#))|.*[a-z](Id|ID)"
 )
 _ROW_NAME = re.compile(r"(?i:index|idx|row[\W_]?(number|no)|#)|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _TIME_NAME = re.compile(r"(.*[\W_])?(time|timestamp|date|datetime|ts)([\W_].*)?", re.IGNORECASE)
@@ -31,12 +31,12 @@ IN_ORDER = "in the order of the rows, like an ID or a time"
 
 
 def names_people(name: str) -> bool:
-    return re.search(f"{_PEOPLE}|mrn", name, re.IGNORECASE) is not None
+    return re.search(f"{_PEOPLE}|mrn|^[pu]id$", name, re.IGNORECASE) is not None
 
 
 def is_id(name: str, column: pa.ChunkedArray) -> bool:
     """By its name. A column that is called "subject" and has few values may well hold school subjects."""
-    if re.fullmatch(_PEOPLE, name, re.IGNORECASE):
+    if re.fullmatch(rf"({_PEOPLE})([\W_]?(name|code|key))?|pid|uid", name, re.IGNORECASE):
         return not pa.types.is_nested(column.type) and len(column.unique()) >= _LEAST_COUNTED
     return _ID_NAME.fullmatch(name) is not None
 
