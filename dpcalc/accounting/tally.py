@@ -13,6 +13,7 @@ from dpcalc.accounting.pld.plan import Plan, plan
 from dpcalc.accounting.pld.questions import Epsilon
 from dpcalc.accounting.pld.sketch import Sketch
 from dpcalc.accounting.pld.spectral import UnfitError
+from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.run import Run
 
 _GRID_SHARE = 0.5
@@ -30,8 +31,9 @@ class Tally:
     def add(self, run: Run) -> float | None:
         """At least the epsilon of all that was added. None misses the tolerance, and ends the tally."""
         analysis = analyse(run)
+        trains = any(isinstance(part, DpSgd) for part in run.parts)
         # Releases alone, and what RDP suits, have other bounds that can be the tighter.
-        if math.isinf(analysis.mu) or bounds.suits_rdp(run) or not (self._chains or run.trainings):
+        if math.isinf(analysis.mu) or bounds.suits_rdp(run) or not (self._chains or trains):
             return None
         if not analysis.steps:
             return None

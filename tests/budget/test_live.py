@@ -8,6 +8,7 @@ import pytest
 
 import dpcalc
 from dpcalc.accounting.tally import Tally
+from dpcalc.samplers import Cyclic
 
 
 def _assert_true(accountant, delta=None, **unit):
@@ -36,6 +37,15 @@ def test_every_answer_is_a_tight_bound(q, sigma, unit, tallied):
         if step in (27, 45, 69):
             _assert_true(accountant, 1e-6, **unit)
     assert sum(answer is not None for answer in tallied) > 30
+
+
+def test_cyclic_stages_are_tallied_too(tallied):
+    accountant, sampler = dpcalc.Accountant(), Cyclic(200, 10, bands=2)
+    for epoch in range(24):
+        accountant.record(**sampler.stage(sigma=4 - epoch / 100, epochs=1, coefficients=[1, 0.5]))
+        accountant.epsilon(1e-5)
+    _assert_true(accountant, 1e-5)
+    assert sum(answer is not None for answer in tallied) > 3
 
 
 def _warm():
