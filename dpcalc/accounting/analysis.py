@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache, partial
 from typing import assert_never
@@ -78,6 +78,8 @@ def _charge(piece: Stage, run: Run) -> _Charge:
     match piece:
         case Gaussian(sigma=0) | DpSgd(sigma=0) | Mixture(sigma=0) | Laplace(scale=0):
             return _NO_NOISE
+        case DpSgd(dataset_size=int(size)) if size < run.group_size:  # A client can be smaller than a group.
+            return replace(_of_dp_sgd(piece, run), attained=False)
         case DpSgd():
             return _of_dp_sgd(piece, run)
         case Gaussian():

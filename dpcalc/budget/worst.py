@@ -1,7 +1,7 @@
 """The client who spends the most, found without accounting for every client.
 
-One training with a group's largest rate, most steps and least noise costs at least as much as each of its
-members does. A group is opened only if that exceeds what the worst client spends.
+One training with a group's largest rate and batch, most steps and least noise costs at least as much as each
+of its members does. A group is opened only if that exceeds what the worst client spends.
 """
 
 import heapq
@@ -79,5 +79,7 @@ def _cover(stages: Sequence[Stage]) -> DpSgd | None:
         sigma=min(each.sigma for each in trainings),
         steps=max(each.steps for each in trainings),
         stated_epochs=max(each.passes for each in trainings),
+        # Under shuffling, a larger batch can hold more of a group.
+        stated_batch=max(each.stated_batch or 0 for each in trainings) or None,
         stand_in=True,
     )

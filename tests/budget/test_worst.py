@@ -49,6 +49,25 @@ def test_a_group_costs_at_least_as_much_as_each_member(seed):
     assert all(cost(plan.run.of_client(place)) <= cost(run) * 1.01 for place, run in covered)
 
 
+def test_a_group_of_records_costs_the_most_at_the_largest_of_the_clients_smaller_than_a_batch():
+    options = {"client_sizes": [*range(2, 15), *range(1000, 1026)], "sigma": [20] * 13 + [25] * 26}
+    options |= {"batch_size": 32, "sampling": "shuffle", "rounds": 1, "local_epochs": 1, "group_size": 14}
+    # One Gaussian step, which the 14 records of that client move together.
+    true = dpcalc.epsilon([{"mechanism": "gaussian", "sigma": 20 / 14}], delta=1e-5).epsilon
+    result = dpcalc.federated(**options, delta=1e-5, max_epsilon=0.9 * true)
+    assert result.epsilon == pytest.approx(true)
+    assert not result.passed
+
+
+@pytest.mark.parametrize("sampling", ["poisson", "shuffle", "balls-in-bins"])
+def test_no_attack_uses_more_records_than_a_client_has(sampling):
+    stage = {"mechanism": "federated", "client_sizes": [2], "batch_size": 2, "sampling": sampling}
+    stage |= {"rounds": 1, "local_epochs": 1, "sigma": 20}
+    result = dpcalc.check({"budget": {"epsilon": 9, "delta": 1e-5, "group_size": 16}, "stage": [stage]})
+    true = dpcalc.epsilon([{"mechanism": "gaussian", "sigma": 20 / 2}], delta=1e-5).epsilon
+    assert (result.epsilon_lower or 0) <= true <= result.epsilon
+
+
 def test_most_clients_are_never_accounted():
     stage = {"mechanism": "federated", "client_sizes": list(range(500, 50_000, 25)), "sigma": 1.1}
     stage |= {"sampling": "poisson", "batch_size": 64, "rounds": 20, "local_epochs": 1}
