@@ -91,9 +91,11 @@ class Laplace(Release):
         return self.scale if self.scale < limits.SCALE.least else 0
 
     def scaled(self, records: int) -> Release:
+        # Accountants read a scale as a float, and sums of pure guarantees read it as a decimal.
+        as_float = rounding.float_below(Fraction(self.scale) / records)
+        as_decimal = -rounding.decimal_above(-Fraction(repr(self.scale)) / records)
         # Several records can be in a sample together, so sampling earns nothing.
-        scale = rounding.float_below(Fraction(self.scale) / records)
-        return replace(self, scale=scale, q=1.0, stand_in=self.stand_in or self.q < 1)
+        return replace(self, scale=min(as_float, as_decimal), q=1.0, stand_in=self.stand_in or self.q < 1)
 
     def keys(self) -> dict[str, Any]:
         return self._keys(scale=self.scale)

@@ -1,6 +1,7 @@
 """A delta of 0, and solving for a Laplace scale."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -133,3 +134,9 @@ def test_a_scale_among_stages_and_as_the_gates_fix(other, delta):
 
 def test_a_solved_scale_is_shown_under_its_own_key():
     assert "scale = 2 is" in repr(dpcalc.sigma([{"mechanism": "laplace"}], epsilon=0.5, delta=0))
+
+
+@pytest.mark.parametrize(("scale", "group"), [("1.1", 13), ("1.7", 3), ("1.8", 11), ("2.2", 7), ("0.3", 3)])
+def test_a_scale_is_shared_among_a_group_as_the_decimal_that_was_written(scale, group):
+    found = dpcalc.epsilon([LAPLACE | {"scale": scale}], group_size=group, delta=0).epsilon
+    assert 1 <= Fraction(repr(found)) / (group / Fraction(scale)) < 1 + 1e-15
