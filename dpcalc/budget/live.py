@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from dpcalc.accounting.methods import DEFAULT_METHOD
 from dpcalc.accounting.tally import Tally
 from dpcalc.budget.meter import Meter
 from dpcalc.runs.run import Run
@@ -29,12 +30,11 @@ class Repeated:
         known, last_count = self._seen
         if self._seen == (len(pieces), counts[-1]):
             return self._answer
-        answer, tally, self._tally = (
-            None,
-            self._tally,
-            None,
-        )  # An interrupt leaves no tally that is half done.
-        if known > _FEW_PIECES and len(pieces) - known <= _MOST_NEW_PIECES:
+        tally, self._tally = self._tally, None  # An interrupt leaves no tally that is half done.
+        answer = None
+        # A tally stands for the default method, which a delta of 0 does not use.
+        is_default = self.meter.method.name == DEFAULT_METHOD
+        if is_default and known > _FEW_PIECES and len(pieces) - known <= _MOST_NEW_PIECES:
             if tally:
                 news = zip(
                     pieces[known - 1 :], [counts[known - 1] - last_count, *counts[known:]], strict=True
@@ -46,9 +46,7 @@ class Repeated:
                 if (answer := tally.add(whole())) is None:
                     self._next_try = 2 * len(pieces)
         if answer is None:
-            answer, tally = (
-                self.meter.method.epsilon(whole(), self.meter.delta, self.meter.tolerance).upper,
-                None,
-            )
+            tally = None
+            answer = self.meter.method.epsilon(whole(), self.meter.delta, self.meter.tolerance).upper
         self._answer, self._seen, self._tally = float(answer), (len(pieces), counts[-1]), tally
         return self._answer

@@ -16,7 +16,8 @@ class Meter:
     method: Method
     delta: float
     tolerance: float
-    _readings: dict[Run, Interval] = field(default_factory=dict, repr=False, compare=False)
+    _readings: dict[Run, Interval] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """A copy with another delta or tolerance starts without them."""
 
     @property
     def delta_floor(self) -> float:
@@ -35,7 +36,7 @@ class Meter:
         return float(self.epsilon(run).upper)
 
     def at_tolerance(self, tolerance: float) -> "Meter":
-        return self if tolerance == self.tolerance else replace(self, tolerance=tolerance, _readings={})
+        return self if tolerance == self.tolerance else replace(self, tolerance=tolerance)
 
     def for_drawing(self) -> "Meter":
         """A quicker meter, which is still finer than a drawn line is wide."""

@@ -3,6 +3,7 @@
 import copy
 import math
 import random
+import tracemalloc
 
 import pytest
 
@@ -73,6 +74,30 @@ def test_a_stage_unlike_the_earlier_ones_is_counted(stage, tallied):
     assert tallied[-1] is not None
     accountant.record(**stage)
     _assert_true(accountant)
+
+
+def test_a_far_larger_stage_is_not_put_on_the_earlier_ones_grids():
+    accountant = dpcalc.Accountant()
+    for step in range(19):
+        accountant.step(sigma=3 + step / 30, q=1e-4, steps=200)
+        accountant.epsilon()
+    accountant.record(mechanism="gaussian", sigma=1.5)
+    tracemalloc.start()
+    try:
+        _assert_true(accountant)
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_delta_of_0_is_refused_once_a_step_follows_many_pure_releases():
+    accountant = dpcalc.Accountant()
+    for scale in range(10, 30):
+        accountant.record(mechanism="laplace", scale=scale)
+    assert accountant.epsilon(0) == pytest.approx(sum(1 / scale for scale in range(10, 30)))
+    accountant.step(sigma=1, q=0.01)
+    with pytest.raises(dpcalc.InputError, match="needs a pure guarantee"):
+        accountant.epsilon(0)
 
 
 def test_other_questions_and_states_start_afresh():

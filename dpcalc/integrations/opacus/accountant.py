@@ -159,9 +159,9 @@ def _level(sigma: object, drawn: object) -> tuple[float, Drawn]:
 
 def _beyond_shared_start(history: History, other: History) -> History:
     """The steps of `history` from where it parts from `other`."""
-    same = (
-        len(other) - 1 if history[: len(other) - 1] == other[:-1] and other else 0
-    )  # The usual case, at once.
+    # Mostly they part in the last entry of `other`, which one comparison shows.
+    before_last = other[:-1]
+    same = len(before_last) if history[: len(before_last)] == before_last else 0
     rest, others = deque(history[same:]), deque(other[same:])
     while rest and others and rest[0][:2] == others[0][:2]:
         shared = min(rest[0][2], others[0][2])
