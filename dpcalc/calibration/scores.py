@@ -6,6 +6,7 @@ of those. So one formula gives every standard error. For AUC it is that of DeLon
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,12 @@ class Answers:
     @property
     def loss(self) -> float:
         return float(self.losses.mean())
+
+    @cached_property
+    def likeliest(self) -> NDArray[np.intp]:
+        """Each example's class, as the model sees it."""
+        classes: NDArray[np.intp] = self.predictions.argmax(axis=1)
+        return classes
 
     def of(self, chosen: NDArray[Any]) -> "Answers":
         return Answers(
@@ -92,7 +99,7 @@ def _mean(values: NDArray[Any]) -> Measured:
 
 
 def _hits(answers: Answers) -> NDArray[np.bool_]:
-    hits: NDArray[np.bool_] = answers.predictions.argmax(axis=1) == answers.labels
+    hits: NDArray[np.bool_] = answers.likeliest == answers.labels
     return hits
 
 
@@ -142,7 +149,7 @@ def f1_of(classes: tuple[int, ...]) -> Metric:
     """The mean F1 of these classes or, without any, of all that are true or predicted of some example."""
 
     def measure(answers: Answers) -> Measured:
-        predicted = answers.predictions.argmax(axis=1)
+        predicted = answers.likeliest
 
         def of(positive: int) -> Measured:
             said, true = predicted == positive, answers.labels == positive

@@ -105,13 +105,12 @@ class Classification(Objective):
         self.outputs = classes
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        if outputs.is_cpu and labels.ndim == 1 and outputs.shape[1] < LANES and len(outputs) % LANES == 0:
-            # With the examples last, few classes are vectorised too.
+        if labels.ndim == 1 and _is_narrow(outputs):
             return cross_entropy(outputs.T[None], labels[None], reduction="none")[0]
         return cross_entropy(outputs, labels, reduction="none")
 
     def predictions(self, outputs: Tensor) -> Tensor:
-        return outputs.log_softmax(dim=1)
+        return outputs.T.log_softmax(dim=0).T if _is_narrow(outputs) else outputs.log_softmax(dim=1)
 
     def choose_metric(self, wanted: str | None, labels: Tensor) -> None:
         counts = labels.bincount(minlength=self.outputs).numpy()
@@ -159,9 +158,14 @@ class Classification(Objective):
         return metrics.snr_db(answers.labels[:, None] == np.arange(self.outputs), np.exp(answers.predictions))
 
     def confusion(self, answers: Answers) -> tuple[tuple[int, ...], ...]:
-        cells = answers.labels * self.outputs + answers.predictions.argmax(axis=1)
+        cells = answers.labels * self.outputs + answers.likeliest
         counts = np.bincount(cells, minlength=self.outputs**2).reshape(self.outputs, -1)
         return tuple(map(tuple, counts.tolist()))
+
+
+def _is_narrow(logits: Tensor) -> bool:
+    """Whether a CPU's vectors are better filled with examples than with classes."""
+    return logits.is_cpu and logits.shape[1] < LANES <= logits.shape[0]
 
 
 class Regression(Objective):

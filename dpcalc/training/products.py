@@ -20,7 +20,7 @@ _HAS_ONEDNN = torch.backends.mkl.is_available() and torch_internals.has_onednn_l
 # Below this many multiplications, setting a kernel up for each batch size costs more than it saves.
 _LARGE = 3_000_000
 # The shapes in a stack never change, so far fewer pay there.
-_LARGE_IN_A_STACK = 50_000
+_LARGE_IN_A_STACK = 20_000
 
 _weights_need_gradients = ContextVar("weights_need_gradients", default=True)
 

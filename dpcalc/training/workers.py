@@ -26,6 +26,8 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_
 # Workers take seconds to import torch, so they pay only for more work than this.
 _SECONDS_WORTH_WORKERS = 8
 _BYTES_FOR_COPIES = 4 << 30
+# The overhead of a stack's step costs about as much as so many of its members.
+_OVERHEAD = 3
 
 _run_in_worker: Run
 
@@ -36,6 +38,7 @@ class LocalEngine:
     def __init__(self, run: Run, stacks: Stacks, jobs: int | None, gpus: Sequence[str] = ()) -> None:
         self._run, self._stacks, self._jobs, self._gpus = run, stacks, jobs, gpus
         self._pool: _Pool | None = None
+        self._has_timed = False
 
     def run(self, trials: Trials) -> Generator[TrialRecord, None, None]:
         """A `Runner`. Without `jobs`, the first stack's time decides whether to start workers."""
@@ -43,6 +46,9 @@ class LocalEngine:
         if jobs is None and waiting and not self._pool:
             started = time.perf_counter()
             first = waiting.pop(0)
+            if len(first) > 2 * _OVERHEAD and not self._has_timed:  # It may be long, and worth sharing out.
+                first, waiting = first[:1], [first[1:], *waiting]
+            self._has_timed = True
             yield from self._run(first)
             seconds = (time.perf_counter() - started) * sum(map(_work, waiting)) / _work(first)
             if seconds < _SECONDS_WORTH_WORKERS:
@@ -70,7 +76,9 @@ def _work(stack: Trials) -> int:
     trial = stack[0]
     clients = trial.rounds.per_round if trial.rounds else 1
     # Clipping and noise about double the cost of a step.
-    return len(stack) * trial.steps * trial.batch_size * clients * (2 if trial.is_private else 1)
+    return (
+        (len(stack) + _OVERHEAD) * trial.steps * trial.batch_size * clients * (2 if trial.is_private else 1)
+    )
 
 
 def _workers(run: Run, jobs: int | None, gpus: int) -> tuple[int, bytes]:

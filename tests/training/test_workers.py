@@ -104,5 +104,17 @@ def test_a_long_sweep_trains_here_too_and_keeps_a_workers_trial_after_a_failure(
     assert not psutil.pid_exists(worker)
 
 
+def test_a_long_sweep_of_one_stack_is_shared_out(long_sweep):
+    def run(stack):
+        return [TrialRecord(trial=trial, steps_taken=len(stack)) for trial in stack]
+
+    def stacks(trials, ways):
+        return [trials[start::ways] for start in range(ways)]
+
+    trials = [Trial(steps=1, batch_size=1, lr=1, seed=seed) for seed in range(9)]
+    with closing(workers.LocalEngine(run, stacks, None)) as engine:
+        assert [record.steps_taken for record in engine.run(trials)] == [1] + [4] * 8
+
+
 def test_a_long_sweep_runs_each_trial_once(long_sweep):
     assert len(processes(None) - {os.getpid()}) <= 1
