@@ -16,9 +16,6 @@ Floats = NDArray[np.float64]
 Measured = tuple[float, Floats] | None
 """A value and the influences, or None where these labels leave the metric undefined."""
 
-# The spread of fewer groups' sums says too little.
-_LEAST_GROUPS = 10
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Answers:
@@ -57,6 +54,8 @@ class Metric:
     """Whether people write it so."""
     higher_is_better: bool = True
     limits: tuple[float, float] = (0, 1)
+    by_class: bool = False
+    """Whether a small class counts as much as a large one."""
 
     def score(self, answers: Answers) -> float | None:
         found = self.measure(answers)
@@ -68,9 +67,20 @@ class Metric:
             return None
         influences = found[1]
         variance = np.square(influences).sum()
-        if groups is not None and len(np.unique(groups)) >= _LEAST_GROUPS:
+        if groups is not None:
             variance = max(variance, np.square(np.bincount(groups, influences)).sum())
-        return float(np.sqrt(variance) / len(influences))
+        return max(float(np.sqrt(variance) / len(influences)), self._least_error(answers.labels, groups))
+
+    def _least_error(self, labels: NDArray[Any], groups: NDArray[Any] | None) -> float:
+        """About half of what one example can change a share by. So few can agree by luck, with no spread."""
+        if self.limits != (0, 1):
+            return 0
+        if groups is not None:
+            pairs = np.unique(np.column_stack([groups, labels]), axis=0)
+            # A group whose examples all have one label is no better a test than one of them.
+            labels = pairs[:, 1] if len(pairs) == len(np.unique(groups)) else labels
+        counts = np.unique(labels, return_counts=True)[1] if self.by_class else np.array([len(labels)])
+        return float(np.linalg.norm(0.5 / counts) / max(len(counts) - 1, 1))
 
     def merit(self, score: float | None) -> float:
         """The score on a scale where more is better."""
@@ -161,7 +171,7 @@ def f1_of(classes: tuple[int, ...]) -> Metric:
 
         return _over_classes(answers, np.array(classes or np.union1d(predicted, answers.labels)), of)
 
-    return Metric(title="F1", measure=measure)
+    return Metric(title="F1", measure=measure, by_class=True)
 
 
 def _r2(answers: Answers) -> Measured:
@@ -176,8 +186,10 @@ def _r2(answers: Answers) -> Measured:
 
 METRICS = {
     "accuracy": Metric(title="accuracy", measure=lambda answers: _mean(_hits(answers)), percent=True),
-    "balanced-accuracy": Metric(title="balanced accuracy", measure=_balanced_accuracy, percent=True),
-    "auc": Metric(title="AUC", measure=_auc),
+    "balanced-accuracy": Metric(
+        title="balanced accuracy", measure=_balanced_accuracy, percent=True, by_class=True
+    ),
+    "auc": Metric(title="AUC", measure=_auc, by_class=True),
     "f1": f1_of(()),
     "r2": Metric(title="R²", measure=_r2, limits=(-1e300, 1)),
     "loss": Metric(

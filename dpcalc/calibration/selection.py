@@ -88,14 +88,19 @@ class Rules:
         if choice.row is None or self.trivial_score is None:
             return choice
         row = rows[choice.row]
-        if self._lead(row) > (0 if self.untuned else _STANDARD_ERRORS * (row.val_error or 0)):
+        lead, error = self._lead(row), 0 if self.untuned else row.val_error or 0
+        if lead > _STANDARD_ERRORS * error:
             return choice
         other = "the pretrained model" if self.untuned else "a model that ignores its inputs"
         doubt = (
-            f" Warning: its score is not clearly better than the {self.scorer.show(self.trivial_score)} of "
-            f"{other}. Try more data or less noise."
+            f"is not clearly better than the {self.scorer.show(self.trivial_score)} of {other}. "
+            "Try more data, less noise or a larger `epsilon`."
         )
-        return replace(choice, reason=choice.reason + doubt)
+        if lead > error or choice.rule == "tolerance":  # That rule has its own limit, `max_drop`.
+            return replace(choice, reason=f"{choice.reason} Warning: its score {doubt}")
+        level = f"At sigma {rounding.exact(row.sigma)}, which the rule would pick"
+        reason = f"{level}, the validation {self.scorer.title} of {self._shown(row)} {doubt}"
+        return Choice(rule=choice.rule, reason=reason)
 
     def _fallback(self, rows: Sequence[Row]) -> int:
         """The best level, of those with a guarantee inside the budget if there are any."""

@@ -27,6 +27,7 @@ from dpcalc.training.task import Task
 _CHECKPOINTS = 10
 # Guessing loses log(classes). Heavy noise reaches tens; only runaway weights reach this.
 _DIVERGED_LOSS = 1e4
+_LEAST_GROUPS = 10
 _TRAINING_EXAMPLES_SCORED = 2000
 
 
@@ -151,7 +152,9 @@ def _by_slice(scorer: Metric, answers: Answers, split: Split) -> Iterator[tuple[
 
 
 def _groups(split: Split) -> NDArray[Any] | None:
-    groups = split.groups if split.people is None else split.people
+    # A few sites that are in every split are the whole population, and no sample of it.
+    sampled = split.groups is not None and len(np.unique(split.groups.cpu())) >= _LEAST_GROUPS
+    groups = split.groups if split.people is None and sampled else split.people
     return None if groups is None else groups.cpu().numpy()
 
 

@@ -60,3 +60,12 @@ def test_labels_that_are_all_alike_have_no_auc_and_no_r2():
     given = answers(0, 2)
     assert METRICS["auc"].score(given.of(given.labels == 0)) is None
     assert METRICS["r2"].score(answers(0, 0).of([3, 3])) is None
+
+
+@pytest.mark.parametrize("rare", [1, 2])
+@pytest.mark.parametrize("name", ["auc", "balanced-accuracy"])
+def test_being_right_on_one_or_two_rare_examples_is_within_chance(name, rare):
+    labels = (np.arange(200) < rare).astype(int)
+    perfect = Answers(losses=np.zeros(200), predictions=log_softmax(np.eye(2)[labels], axis=1), labels=labels)
+    assert METRICS[name].score(perfect) == 1
+    assert METRICS[name].error(perfect) == pytest.approx(0.5 / rare, rel=1e-3)

@@ -96,12 +96,11 @@ def test_a_level_that_learns_clearly_outweighs_a_baseline_that_does_not():
     assert (pick(0.56), pick(0.7)) == (None, 1)
 
 
-def test_a_pick_that_is_no_better_than_a_guess_says_so():
+def test_a_pick_that_is_no_better_than_a_guess_is_withheld_or_doubted():
     def warns(score, **settings):
         rows = row(0, 0.9, val_error=0.02), row(8, score, 1, val_error=0.02)
         choice = choices(rows, epsilon=1, max_drop=None, trivial_score=0.5, **settings)[0]
-        assert choice.sigma == 8
-        return "Warning" in choice.reason
+        return choice.sigma and "Warning" in choice.reason
 
-    assert (warns(0.53), warns(0.55)) == (True, False)
-    assert (warns(0.49, untuned=True), warns(0.51, untuned=True)) == (True, False)
+    assert (warns(0.46), warns(0.51), warns(0.53), warns(0.55)) == (None, None, True, False)
+    assert (warns(0.49, untuned=True), warns(0.51, untuned=True)) == (None, False)

@@ -54,6 +54,7 @@ def test_the_rows_are_those_of_the_federated_command():
     "options",
     [{"partition": "dirichlet:0.3", "clients": 7, "fraction": 0.3, "rounds": 5}, {"level": "client"}],
 )
+@pytest.mark.usefixtures("any_score_will_do")
 def test_the_solved_sigma_just_meets_the_budget_for_the_worst_client(options):
     result = dpcalc.calibrate(**SMALL | options | {"sigmas": [0.3]}, epsilon=2)
     assert 1.99 < result.recommended.epsilon <= 2

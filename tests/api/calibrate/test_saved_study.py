@@ -75,6 +75,7 @@ def fill_disk_after(writes, monkeypatch):
 
 
 @pytest.mark.parametrize("writes", range(1, 9))
+@pytest.mark.usefixtures("any_score_will_do")
 def test_a_full_disk_loses_no_result_and_leaves_nothing_partial_or_stale(
     tmp_path, monkeypatch, quick_pages, writes
 ):
@@ -92,6 +93,7 @@ def test_a_full_disk_loses_no_result_and_leaves_nothing_partial_or_stale(
     assert failure.value.result.rows == dpcalc.calibrate(**options).rows
 
 
+@pytest.mark.usefixtures("any_score_will_do")
 def test_the_command_shows_the_table_of_a_plan_that_it_cannot_write(tmp_path, monkeypatch, capsys):
     fill_disk_after(0, monkeypatch)
     words = ["calibrate", "--limit", "200", "--epochs", "1", "--epsilon", "3", "--sigmas", "2", "--json"]

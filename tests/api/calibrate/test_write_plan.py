@@ -10,6 +10,8 @@ from dpcalc import rounding
 from dpcalc.cli.app import main
 from dpcalc.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("any_score_will_do")
+
 QUICK = {"model": "logistic", "limit": 400, "sigmas": [2], "select": "max-snr", "jobs": 1, "lr": 0.4}
 FEDERATED = {"federated": True, "rounds": 3, "partition": "dirichlet:0.3"}
 
