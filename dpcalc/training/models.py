@@ -168,6 +168,8 @@ def _import_file(file: Path) -> ModuleType:
 def _from_factory(factory: Factory) -> nn.Module:
     try:
         built = factory if isinstance(factory, nn.Module) else factory()
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(
             f"`model` raised {type(error).__name__}: {error}. "

@@ -16,7 +16,10 @@ from dpcalc.training.sampling import spaced
 Loss = Callable[[Tensor, Tensor], Tensor]
 
 _PROBED_VALUES = 1 << 14
-_CONTRACT = "It must take (outputs, labels) and return one value for each example, as reduction='none' does."
+_CONTRACT = (
+    "It must take (outputs, labels) and return one value for each example, as reduction='none' does. "
+    "For a model with one output, compare outputs[:, 0] with labels.float()."
+)
 
 
 class OwnLoss(Objective):
@@ -26,7 +29,7 @@ class OwnLoss(Objective):
         self._usual, self._loss = usual, loss
         self.task, self.metrics, self.outputs = usual.task, usual.metrics, usual.outputs
         self._wanted: str | None = None
-        self._one_logit = self._unreadable = False
+        self._one_logit = self._probability = self._unreadable = False
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         # Scoring is in double precision, which the loss's own weights may not be.
@@ -35,6 +38,8 @@ class OwnLoss(Objective):
     def predictions(self, outputs: Tensor) -> Tensor:
         if self._unreadable:
             return outputs.new_zeros(len(outputs))
+        if self._probability:
+            outputs = outputs.logit(eps=1e-15)
         if self._one_logit:
             outputs = torch.nn.functional.pad(outputs.reshape(-1, 1), (1, 0))
         return self._usual.predictions(outputs)
@@ -94,6 +99,17 @@ class OwnLoss(Objective):
                 "`loss` gives an example another value alone than in a batch, so no clip norm bounds one "
                 "example's effect. Take out any sum, mean or count over the batch, and anything random."
             )
+        self._probability = self._one_logit and self._takes_probability(outputs[:2])
+
+    def _takes_probability(self, outputs: Tensor) -> bool:
+        """Whether it favours neither class at one half, or has no value below zero. A logit's does."""
+        classes = torch.arange(2)
+        try:
+            below_zero = self.losses(torch.full_like(outputs, -1), classes)
+        except RuntimeError:
+            return True
+        at_half = self.losses(torch.full_like(outputs, 0.5), classes)
+        return not below_zero.isfinite().all() or torch.allclose(at_half[0], at_half[1])
 
     @torch.enable_grad()
     def digest(self, outputs: Tensor, labels: Tensor) -> str:

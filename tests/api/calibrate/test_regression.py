@@ -110,7 +110,7 @@ def test_every_kind_of_sweep_learns_an_amount(options):
         ({"task": "classification"}, "set `task` to regression"),
         ({"metric": "auc"}, "does not suit regression"),
         ({"model": lambda: nn.Linear(4, 2)}, "1 output"),
-        ({"federated": True, "stop_at_accuracy": 0.5}, "no accuracy"),
+        ({"federated": True, "stop_at_accuracy": 0.5}, "has an accuracy"),
         ({"loss": "l1"}, "must be a function"),
         ({"loss": lambda outputs, labels: squared(outputs, labels).mean()}, r"returns shape \(\)"),
         ({"loss": lambda outputs, labels: (outputs - labels) ** 2}, r"returns shape \(8, 8\)"),
@@ -166,3 +166,23 @@ def test_a_study_tells_losses_apart_by_their_constants(tmp_path):
         return len(list((tmp_path / "trials").iterdir()))
 
     assert [trials_after(delta) for delta in (8, 8, 9)] == [2, 2, 4]
+
+
+@pytest.mark.parametrize(
+    ("last", "loss"),
+    [
+        (nn.Identity, functional.binary_cross_entropy_with_logits),
+        (nn.Sigmoid, functional.binary_cross_entropy),
+        (nn.Sigmoid, functional.mse_loss),
+    ],
+)
+def test_one_output_is_read_as_its_loss_reads_it(last, loss):
+    result = dpcalc.calibrate(
+        (X, X[:, 0] > 0),
+        model=lambda: nn.Sequential(nn.Linear(4, 1), last()),
+        loss=lambda outputs, labels: loss(outputs[:, 0], labels.float(), reduction="none"),
+        sigmas=[1],
+        lr=2,
+        epochs=5,
+    )
+    assert result.rows[0].test_accuracy > 0.9
