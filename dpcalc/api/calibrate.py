@@ -77,13 +77,20 @@ def calibrate(
         )
     result = with_person_epsilon(result, settings, subject, sweep)
     result, plan = with_real_job(_with_warnings(result, settings), settings, sweep, subject.examples_per_row)
+    by_client = result.federation and result.federation.level == "client"
+    unit = "person" if "person" in of_data and not by_client else ""
     if plan and plan.is_needed:
-        result = replace(result, plan=plan_text(plan.stages, plan.budget, plan.remark))
+        result = replace(result, plan=plan_text(plan.stages, plan.budget, plan.remark, unit))
     try:
         if settings.write_plan and plan:
             with keeping(result):
                 write_plan(
-                    settings.write_plan, plan.stages, plan.budget, force=settings.force, remark=plan.remark
+                    settings.write_plan,
+                    plan.stages,
+                    plan.budget,
+                    force=settings.force,
+                    remark=plan.remark,
+                    unit=unit,
                 )
             result = replace(result, plan_file=str(settings.write_plan))
     finally:  # The study may be on another disk than a plan that failed.

@@ -25,9 +25,8 @@ _OPENING = """\
 # A privacy budget. 'dpcalc check' fails unless all stages together are proven to stay inside it.
 # Point a value at the job's own config, so that the two cannot drift apart:
 #   sigma = { file = "train.yaml", key = "dp.noise_multiplier" }"""
-_CLOSING = """\
-# Add a [[stage]] for everything else that reads the same data.
-
+_CLOSING = "# Add a [[stage]] for everything else that reads the same data."
+_STATEMENT = """\
 # For 'dpcalc statement':
 # [statement]
 # title = "Digit classifier"
@@ -57,24 +56,31 @@ def plan_path(name: str, value: object, *, force: bool = False) -> Path:
 
 
 def write_plan(
-    path: Path, stages: Sequence[Values], budget: Values, *, force: bool = False, remark: str = ""
+    path: Path,
+    stages: Sequence[Values],
+    budget: Values,
+    *,
+    force: bool = False,
+    remark: str = "",
+    unit: str = "",
 ) -> None:
     """Write `stages` and `budget`, whose keys are those of a plan, to a path from `plan_path`.
 
     A value of None is left out, and `remark` becomes a comment. Nothing is written unless it reads back.
     """
-    text = plan_text(stages, budget, remark)
+    text = plan_text(stages, budget, remark, unit)
     plan_from(tomllib.loads(text), path)
     write_text(path, text, overwrite=force)
 
 
-def plan_text(stages: Sequence[Values], budget: Values, remark: str = "") -> str:
+def plan_text(stages: Sequence[Values], budget: Values, remark: str = "", unit: str = "") -> str:
     """The plan as TOML, with each key's meaning beside it."""
     lines = [f"# {_UNSAFE.sub(_in_comment, line)}".rstrip() for line in remark.splitlines()]
     lines += [_OPENING, f"version = {keys.VERSION}", "", "[budget]", *_lines(budget, keys.BudgetKeys)]
     for stage in stages:
         lines += ["", "[[stage]]", *_lines(stage, keys.STAGE_KEYS[mechanism_of(stage, keys.PLAN_MECHANISMS)])]
-    return "\n".join([*lines, "", _CLOSING, ""])
+    statement = ["[statement]", *_lines({"unit": unit}, keys.StatementKeys)] if unit else [_STATEMENT]
+    return "\n".join([*lines, "", _CLOSING, "", *statement, ""])
 
 
 def stage_and_budget(options: Values) -> tuple[dict[str, object], dict[str, object]]:

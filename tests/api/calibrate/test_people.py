@@ -151,6 +151,7 @@ def test_the_budget_the_command_and_the_plan_are_for_the_person(options, tmp_pat
     assert row.epsilon == pytest.approx(3, rel=0.01)
     checked = dpcalc.check(plan)
     assert (checked.passed, checked.group_size) == (True, 5)
+    assert checked.unit == ("person" if "person" in options else None)
     assert checked.epsilon == pytest.approx(row.epsilon, rel=1e-3)
     if "pca" not in options:
         job = dpcalc.epsilon(q=row.q, steps=row.steps, sigma=row.sigma, group_size=5)
@@ -216,3 +217,31 @@ def test_other_usual_names_for_a_person_are_ids(column):
     data = load(visits(column=column), unscaled=True)
     assert apart(data)
     assert data.train.x.shape[1] == 3
+
+
+@pytest.mark.parametrize("column", ["USUBJID", "email", "student"])
+def test_people_are_known_by_other_headings(column):
+    frame = visits(column=column).assign(label=np.arange(600) % 2)
+    assert apart(load(frame, unscaled=True))
+
+
+def test_names_that_settle_the_label_are_people_under_any_heading():
+    data = load(visits(column="who"), unscaled=True)
+    assert apart(data)
+    assert (data.train.x.shape[1], data.person.examples) == (3, 5)
+    assert load(visits(column="town").assign(label=np.arange(600) % 2)).person is None
+
+
+@pytest.mark.parametrize("options", [{}, {"person": "patient"}])
+def test_people_in_a_frames_index_stay_in_one_split(options):
+    assert apart(load(visits(column="patient").set_index("patient"), unscaled=True, **options))
+
+
+@pytest.mark.parametrize(("column", "held_out"), [("patient", True), ("hospital_id", False)])
+def test_clients_that_are_people_are_held_out_whole(column, held_out):
+    assert apart(load(visits(column=column), unscaled=True, clients_by=column)) == held_out
+
+
+def test_the_error_counts_a_few_people_and_not_their_rows():
+    result = quick(visits(people=20, rows=40), person="who")
+    assert min(row.val_error for row in result.rows) >= 0.5 / 3

@@ -166,3 +166,25 @@ def test_many_categories_are_spread_out_only_for_a_batch():
     assert len(sent) < expected.nbytes / 50
     assert torch.equal(pickle.loads(sent)[torch.tensor([7, 3])], expected[[7, 3]])
     assert torch.equal(data.test.x[:], expected)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        1.7e9 + RISING,
+        1.7e12 + RISING,
+        [f"2020-W{day // 8 + 1:02}" for day in range(SIZE)],
+        ["2020-03", "2020-04"],
+    ],
+)
+def test_times_are_left_out_of_shuffled_rows(times):
+    data = load(table(k=np.resize(times, SIZE)).sample(frac=1, random_state=0))
+    assert "'k' (a time)" in notes(data)
+
+
+@pytest.mark.parametrize("orient", ["columns", "split", "table"])
+def test_a_table_in_one_json_object_gets_the_fix_and_no_names(orient, tmp_path):
+    table().rename(index="Name{}".format).to_json(tmp_path / "table.json", orient=orient)
+    with pytest.raises(InputError, match="orient='records'") as raised:
+        load(tmp_path / "table.json")
+    assert "Name" not in str(raised.value)

@@ -41,8 +41,9 @@ def categories(table: Table, name: str) -> Categories:
     try:
         text = pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("")
     except pa.ArrowException:
+        kind = str(column.type).partition("<")[0]  # The names of its fields may be people's.
         raise InputError(
-            f"{table.title}, column {listed([name])} holds values of type {column.type}, which are neither "
+            f"{table.title}, column {listed([name])} holds values of type {kind}, which are neither "
             "numbers nor text. Spread them over several columns, or leave the column out with `drop`."
         ) from None
     coded = pc.if_else(pc.is_in(text, pa.array(_GAP_SIGNS)), "", text).combine_chunks().dictionary_encode()

@@ -10,7 +10,11 @@ from dpcalc.training.data.records import Array
 from dpcalc.training.data.tables.columns import Categories, is_text
 from dpcalc.training.data.tables.numerals import sample
 
-_PEOPLE = "patient|person|subject|participant|user|customer"
+_PEOPLE = "patient|person|subj(ect)?|participant|user|customer|member|student|employee|speaker|author|driver"
+_PERSONAL_NAME = re.compile(
+    rf"(?i)u?({_PEOPLE})[\W_]*(id|code|key|name|#)?|(account|case|nhs)[\W_]?(number|no)"
+    r"|(full[\W_]?)?name|e-?mail([\W_]?address)?|ssn|[pu]id"
+)
 _ID_NAME = re.compile(
     rf"(?i:(.*[\W_])?(id|uuid|mrn)|({_PEOPLE}|record)[\W_]?(id|number|num|no|nbr|#))|.*[a-z](Id|ID)"
 )
@@ -19,6 +23,7 @@ _TIME_NAME = re.compile(r"(.*[\W_])?(time|timestamp|date|datetime|ts)([\W_].*)?"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _TIME = re.compile(
     rf"\d{{4}}([-/.])\d\d?\1\d\d?(\D|$)|\d\d?([-/.])\d\d?\3\d\d(\d\d)?(\D|$)|\d\d?:\d\d(\D|$)"
+    r"|(19|20)\d\d-[WQ]?\d\d?$"
     rf"|(\w+, )?(\d\d?\W+{_MONTH}|{_MONTH}\W+\d\d?\w*)\W+\d\d",
     re.IGNORECASE,
 )
@@ -27,18 +32,21 @@ _DATE_IN_DIGITS = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\
 _LEAST_COUNTED = 12
 _NEARLY_ALL = 0.9
 _FIRST_YEAR = 1900
+_UNIX_SECONDS = (1e9, 2.2e9)  # From 2001 to 2039.
 IN_ORDER = "in the order of the rows, like an ID or a time"
+ONE_LABEL_EACH = "many values with one label each, like an ID"
 
 
 def names_people(name: str) -> bool:
-    return re.search(f"{_PEOPLE}|mrn|^[pu]id$", name, re.IGNORECASE) is not None
+    return bool(re.search(f"{_PEOPLE}|mrn", name, re.IGNORECASE) or _PERSONAL_NAME.fullmatch(name))
 
 
 def is_id(name: str, column: pa.ChunkedArray) -> bool:
     """By its name. A column that is called "subject" and has few values may well hold school subjects."""
-    if re.fullmatch(rf"({_PEOPLE})([\W_]?(name|code|key))?|pid|uid", name, re.IGNORECASE):
-        return not pa.types.is_nested(column.type) and len(column.unique()) >= _LEAST_COUNTED
-    return _ID_NAME.fullmatch(name) is not None
+    if _ID_NAME.fullmatch(name):
+        return True
+    personal = _PERSONAL_NAME.fullmatch(name) is not None and not pa.types.is_nested(column.type)
+    return personal and len(column.unique()) >= _LEAST_COUNTED
 
 
 def why_no_feature(name: str, column: pa.ChunkedArray) -> str | None:
@@ -58,14 +66,17 @@ def why_no_measurement(name: str, column: Array | Categories, labels: Array) -> 
     if isinstance(column, Categories):
         numbered = pc.all(pc.match_substring_regex(column.cells, r"\d|^$")).as_py()
         many = numbered and len(column.cells) >= _LEAST_COUNTED
-        return (
-            IN_ORDER if many and in_order(column.codes) and _tells_the_label(column.codes, labels) else None
-        )
+        if many and in_order(column.codes) and _tells_the_label(column.codes, labels):
+            return IN_ORDER
+        return ONE_LABEL_EACH if _one_label_each(column.codes, labels) else None
     values, labels = column[~np.isnan(column)], labels[~np.isnan(column)]
     if len(values) == 0:
         return "empty"
     dates = [bool(_DATE_IN_DIGITS.fullmatch(str(value))) for value in values[:: len(values) // 50 + 1]]
-    if np.mean(dates) > _NEARLY_ALL:
+    clock = any(
+        _UNIX_SECONDS[0] * unit < values.min() < values.max() < _UNIX_SECONDS[1] * unit for unit in (1, 1e3)
+    )
+    if clock or np.mean(dates) > _NEARLY_ALL:
         return "a time"
     if len(values) < _LEAST_COUNTED:
         return None
@@ -88,6 +99,16 @@ def _tells_the_label(values: Array, labels: Array) -> bool:
     """Whether, in the order of the values, each class is in one stretch or two."""
     changes = np.count_nonzero(np.diff(labels[np.argsort(values, kind="stable")]))
     return bool(changes < min(2 * len(np.unique(labels)), len(labels) / 4))
+
+
+def _one_label_each(codes: Array, labels: Array) -> bool:
+    """Whether values repeat, are far more than the classes, and settle the label, as people's names do."""
+    values, classes = int(codes.max()) + 1, len(np.unique(labels))
+    if classes < 2 or not 10 * classes <= values <= len(codes) / 2:
+        return False
+    label_of = np.zeros(values, dtype=labels.dtype)
+    label_of[codes] = labels
+    return bool((label_of[codes] == labels).all())
 
 
 def never_returns(column: Array | Categories) -> bool:

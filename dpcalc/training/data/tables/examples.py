@@ -69,7 +69,11 @@ def table_examples(table: Table, settings: DataSettings, like: Examples | None =
     if like is None:
         if settings.task != "next-token":
             check_classes(labels, f"{table.title}, column {listed([label])}")
-        if group and not settings.clients_are_groups:
+        # Every site must train, but clients that are people stand for others like them.
+        if group and (
+            not settings.clients_are_groups
+            or (counters.names_people(group) and counters.is_id(group, table.cells[group]))
+        ):
             likely_ids.insert(0, group)
         whose = {person: ids.coded(table, person, keep)} if person else {}
         whose |= ids.repeated(table, likely_ids, keep, settings.window)
@@ -188,7 +192,9 @@ def _features(
                 features[name], remarks[name] = column, remark
                 if not isinstance(column, Categories) and counters.in_order(column):
                     sorted_by[name] = "Kept as a feature, though the rows are in its order"
-            elif reason == counters.IN_ORDER and counters.never_returns(column):
+            elif reason == counters.ONE_LABEL_EACH or (
+                reason == counters.IN_ORDER and counters.never_returns(column)
+            ):
                 likely_ids.append(name)
         if reason is not None and not (reason == "empty" and name.startswith("Unnamed: ")):
             left_out.append(f"{listed([name])} ({reason})")

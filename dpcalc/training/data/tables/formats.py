@@ -37,6 +37,10 @@ def read_file(path: Path, settings: DataSettings) -> Table:
             frame = pd.read_json(
                 io.StringIO(text, newline=None), lines=lines, dtype=False, precise_float=True
             )
+        if len(frame) == 1 and all(isinstance(cell, dict | list) for cell in frame.iloc[0]):
+            raise InputError(
+                f"{path} is one JSON object. Save one for each record, as pandas' orient='records' does."
+            )
         table = _file_table(path, read_frame(frame).cells)
     elif suffix == ".arff":
         table = _read_arff(path, text)

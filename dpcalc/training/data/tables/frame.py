@@ -16,6 +16,9 @@ GIVEN_LABELS = "(labels)"
 
 
 def read_frame(frame: "pd.DataFrame") -> Table:
+    """An index with a name is a column, as in a file that pandas saves. It often says whose a row is."""
+    if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(named)
     header = tuple(map(str, frame.columns))
     columns = [_column(column) for _, column in frame.items()]
     return Table(
