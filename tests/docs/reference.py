@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 
 from dpcalc.cli.app import command_names, load
 from dpcalc.cli.command import Command, flag, with_flags
+from dpcalc.report.writers import FORMATS
 
 from .pages import DOCS, REFRESH
 
@@ -16,45 +17,60 @@ Row = tuple[str, str]
 PAGE = DOCS / "commands.md"
 
 _SHARED_FROM = 3
-"""An option that this many commands declare in the same words is explained once."""
+"""An option that this many commands explain in the same words is explained once."""
 
 _INTRODUCTION = f"""<!-- Generated from the commands' declarations by `{REFRESH}`. -->
 
 # Commands
 
-`dpcalc COMMAND --help` prints a command's options, and `dpcalc --install-completion` sets up your shell to
-complete them. [Choosing the options](choosing.md) covers how to write numbers, the
-[limits](choosing.md#limits), the [output](choosing.md#output) and the
+`dpcalc COMMAND --help` prints a command's options with more examples, and `dpcalc --install-completion` sets up
+your shell to complete them. Every command takes [`--format` and `--json`](choosing.md#output), and has the same
 [exit codes](choosing.md#exit-codes)."""
 
 
 def reference() -> str:
     commands = {name: load(name) for name in command_names()}
     commands = dict(sorted(commands.items(), key=lambda item: item[1].rank))
-    counts = Counter(row for command in commands.values() for row in _rows(command))
-    shared = [row for row, count in counts.items() if count >= _SHARED_FROM]
-    summaries = [(f"[`{name}`](#{name})", _about(command)[0]) for name, command in commands.items()]
-    parts = [_INTRODUCTION, _table(("Command", "Answers"), summaries), "## Shared options", _options(shared)]
+    rows = [row for command in commands.values() for row in _rows(command)]
+    counts = Counter(map(_identity, rows))
+    shared: dict[Row, Row] = {}
+    for row in rows:
+        if counts[_identity(row)] >= _SHARED_FROM:
+            shared.setdefault(_identity(row), row)
+    parts = [_INTRODUCTION, "## Shared options", _options(shared.values())]
     for name, command in commands.items():
         parts += _section(name, command, shared)
     return "\n\n".join(parts) + "\n"
 
 
+def _identity(row: Row) -> Row:
+    """The flag and its meaning, which stay the same where a command takes a list in place of one value."""
+    usage, meaning = row
+    return f"`{usage.split()[0].strip('`')}`", meaning
+
+
 def _section(name: str, command: Command, shared: Collection[Row]) -> list[str]:
-    parts = [f"## {name}", *_about(command), "\n".join(["```sh", *command.examples, "```"])]
+    parts = [f"## {name}", *_about(command), f"```sh\n{command.examples[0]}\n```"]
     rows = _rows(command)
-    if common := [f"`{row[0].split()[0].strip('`')}`" for row in rows if row in shared]:
-        parts.append(_wrapped(f"[Shared options](#shared-options): {', '.join(common)}."))
-    own = {row: heading for row, heading in rows.items() if row not in shared}
+    identities = set(map(_identity, rows))
+    taken = [row[0] for row in shared if row in identities]
+    lacking = [row[0] for row in shared if row not in identities]
+    if len(taken) > len(lacking):
+        exceptions = f" except {', '.join(lacking)}" if lacking else ""
+        parts.append(_wrapped(f"It takes all shared options{exceptions}."))
+    elif taken:
+        parts.append(_wrapped(f"It takes the shared options {', '.join(taken)}."))
+    own = {row: heading for row, heading in rows.items() if _identity(row) not in shared}
     headings = dict.fromkeys(own.values())
-    if len(headings) > 3:
+    if len(headings) > 4:
         for heading in headings:
             parts += [f"### {heading or 'Other'}", _options(row for row in own if own[row] == heading)]
     elif own:
         parts.append(_options(own))
-    default, *others = (f"`{format}`" for format in command.formats)
-    formats = ", ".join([f"{default} (the default)", *others]).replace("`json`", "`json` (or `--json`)")
-    return [*parts, f"`--format`: {formats}."]
+    if tuple(command.formats) != tuple(FORMATS):
+        default, *others = (f"`{format}`" for format in command.formats)
+        parts.append(f"Its formats are {default} (the default), {', '.join(others)}.")
+    return parts
 
 
 def _rows(command: Command) -> dict[Row, str | None]:
@@ -74,7 +90,7 @@ def _about(command: Command) -> list[str]:
 
 
 def _options(rows: Iterable[Row]) -> str:
-    return _table(("Option", "Meaning"), rows)
+    return "\n".join(f"- {usage}: {meaning}" for usage, meaning in rows)
 
 
 def _markdown(help: str) -> str:
@@ -84,8 +100,3 @@ def _markdown(help: str) -> str:
 
 def _wrapped(text: str) -> str:
     return textwrap.fill(text, 110, break_on_hyphens=False)
-
-
-def _table(headings: tuple[str, str], rows: Iterable[tuple[str, str]]) -> str:
-    header, *body = (f"| {left} | {right} |" for left, right in [headings, *rows])
-    return "\n".join([header, "|---|---|", *body])

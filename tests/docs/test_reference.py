@@ -46,9 +46,17 @@ def test_the_reference_is_current():
 def test_a_command_is_in_the_reference_with_every_flag(name, capsys, monkeypatch):
     section = read(PAGE).partition(f"\n## {name}\n")[2].partition("\n## ")[0]
     shared = read(PAGE).partition("\n## Shared options\n")[2].partition("\n## ")[0]
-    aliases = re.findall(r"Also `(--[a-z-]+)`", shared)
+    named = re.search(r"^It takes (all|the) shared options[^.]*\.", section, re.MULTILINE)
+    documented = {"--help", "--format", "--json"}
+    if named:
+        listed = set(_FLAG.findall(named[0]))
+        for flag, meaning in re.findall(r"^- `(--[a-z-]+)(.*)", shared, re.MULTILINE):
+            taken = flag not in listed if named[1] == "all" else flag in listed
+            if taken:
+                documented |= {flag, *re.findall(r"Also `(--[a-z-]+)`", meaning)}
+    documented.update(re.findall(r"(?:^- |Also )`(--[a-z-]+)", section, re.MULTILINE))
     assert f"dpcalc {name}" in section
-    assert flags_in_help([name], capsys, monkeypatch) <= {*_FLAG.findall(section), *aliases, "--help"}
+    assert flags_in_help([name], capsys, monkeypatch) == documented
 
 
 @pytest.mark.parametrize("name", command_names())

@@ -71,7 +71,7 @@ def sampled_gaussian(q: Array, mu: Array, lam: Array) -> Array:
 
 
 def _quadrature(q: Array, mu: Array, lam: Array) -> Array:
-    """Bound ln(A - 1) by the trapezoid rule over z ~ Q; docs/methods.md has the argument."""
+    """Bound ln(A - 1) by the trapezoid rule over z ~ Q; docs/proofs.md has the argument."""
     order = 1 + lam
     log_scale = np.log(2 + 2 * order * q)
     # Each of the four errors is at most 2 exp(-depth) (A + 1 + 2 order q): far below A - 1.
