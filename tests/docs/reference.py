@@ -23,9 +23,9 @@ _INTRODUCTION = f"""<!-- Generated from the commands' declarations by `{REFRESH}
 
 # Commands
 
-`dpcalc COMMAND --help` prints a command's options with more examples, and `dpcalc --install-completion` sets up
-your shell to complete them. Every command takes [`--format` and `--json`](choosing.md#output), and has the same
-[exit codes](choosing.md#exit-codes)."""
+`dpcalc COMMAND --help` prints a command's options with more examples, and `dpcalc --install-completion`
+sets up your shell to complete them. Every command takes [`--format` and `--json`](choosing.md#output), and
+has the same [exit codes](choosing.md#exit-codes)."""
 
 
 def reference() -> str:
