@@ -90,6 +90,11 @@ def test_a_seed_does_not_replay_batches_after_a_restart():
     assert not torch.equal(first.sums[0] > 0, second.sums[0] > 0)
 
 
+def test_padding_without_a_padded_data_set_is_refused():
+    with pytest.raises(dpcalc.InputError, match="Padded"):
+        job_with(TruncatedPoisson(len(DATA), 20, pad=True))
+
+
 def test_padding_adds_nothing_to_an_update():
     sampler = TruncatedPoisson(RECORDS, 20, seed=1, max_batch_size=25, pad=True)
     job = job_with(sampler, Padded(DATA, blank=(torch.ones(RECORDS + SPARE),)))

@@ -166,6 +166,14 @@ def watch_sampler(data_loader: Any, optimizer: object, streams: Streams | None) 
                 f"The optimiser is rank {rank} of {world_size}. Give the sampler that `rank` and "
                 "`world_size`, so that the ranks' shards make one batch."
             )
+        if isinstance(sampler, samplers.TruncatedPoisson) and sampler.pad:
+            try:
+                data_loader.dataset[sampler.dataset_size]
+            except LookupError:
+                raise InputError(
+                    "With `pad`, batches hold an index that the data set lacks. "
+                    "Wrap it in dpcalc.samplers.Padded."
+                ) from None
         if not isinstance(data_loader.collate_fn, CollateFnWithEmpty):
             data_loader.collate_fn = CollateFnWithEmpty(data_loader.collate_fn)
             # It shapes an empty batch like the first that it saw, and a worker's first can be empty.
