@@ -1,6 +1,7 @@
 """The options of `explore`: those of the solvers, each of which may be a list or a range."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -122,10 +123,12 @@ class Cell:
 def axes_of(values: Values, stages: Sequence[object]) -> list[Axis]:
     """The axes of options that `ExploreOptions` has read, and of their stages."""
     axes = []
-    for index, stage in enumerate(stages):
-        if not isinstance(stage, Mapping):
-            continue
+    mappings = {index: stage for index, stage in enumerate(stages) if isinstance(stage, Mapping)}
+    labels = Counter(stage_label(index, stage.get("name")) for index, stage in mappings.items())
+    for index, stage in mappings.items():
         label = stage_label(index, stage.get("name"))
+        if labels[label] > 1:  # Two axes of one name would be shown as one.
+            label = stage_label(index, None)
         with within(label):
             keys = MECHANISMS[mechanism_of(stage)].keys
             for key, value in stage.items():

@@ -10,11 +10,11 @@ from dpcalc.report.model import MISSING, Block, Column, Report, Table
 from dpcalc.results.explore import ENOUGH_RATIO, Exploration, ExploreRow
 from dpcalc.runs.parsing import either
 
-ANSWERS = {
-    "epsilon": "epsilon",
-    "sigma": "least sigma",
-    "epochs": "most epochs",
-    "batch_size": "largest batch",
+_TITLES = {
+    "epsilon": "Epsilon",
+    "sigma": "Least sigma",
+    "epochs": "Most epochs",
+    "batch_size": "Largest batch",
 }
 _MOST_ACROSS = 10
 _ERRORS_SHOWN = 5
@@ -26,7 +26,7 @@ _Shown = Callable[[ExploreRow], str]
 def explore_report(result: Exploration) -> Report:
     """The answer of `dpcalc explore`."""
     answered = [row for row in result.rows if row.error is None]
-    columns: dict[str, _Shown] = {ANSWERS[result.solved].capitalize(): lambda row: _answer(result, row)}
+    columns: dict[str, _Shown] = {answer_title(result): lambda row: _answer(result, row)}
     if result.batch_axis() and any(row.noise_on_mean is not None for row in answered):
         columns["Noise on the mean"] = _noise
     if any(row.noise_ratio for row in answered):
@@ -37,21 +37,28 @@ def explore_report(result: Exploration) -> Report:
         blocks.append(_table(result, None, columns))
     else:
         for title, show in columns.items():
-            blocks += [f"{title}:" if blocks else "", _table(result, across, {title: show})]
-    if "Noise on the mean" in columns:
-        blocks.append(_reading(answered))
-    blocks.append(fixed_facts(result))
+            if blocks:  # The headline names the first table.
+                blocks.append(f"{title}:")
+            blocks.append(_table(result, across, {title: show}))
+    blocks += [_reading(answered, columns), fixed_facts(result)]
     by = f", by {either(map(words, result.axes), 'and')}" if result.axes else ""
     return Report(
         result=result,
-        headline=f"{ANSWERS[result.solved].capitalize()}{by}",
+        headline=f"{answer_title(result)}{by}",
         blocks=[block for block in blocks if block],
         notes=[*_errors(result), *result.notes],
     )
 
 
+def answer_title(result: Exploration) -> str:
+    is_laplace = any(row.scale is not None for row in result.rows)
+    return "Least scale" if is_laplace else _TITLES[result.solved]
+
+
 def words(name: str) -> str:
-    return name.replace("_", " ")
+    """An axis in words. A stage's name, which comes before its key, stays as the user wrote it."""
+    stage, space, key = name.rpartition(" ")
+    return stage + space + key.replace("_", " ")
 
 
 def value_text(value: Any) -> str:
@@ -74,7 +81,11 @@ def fixed_facts(result: Exploration) -> dict[str, str]:
         return [] if is_shown else [each for each in found if each is not None]
 
     names = ["dataset_size", "batch_size" if values("batch_size") else "q", "max_batch_size", "sigma"]
-    names += ["epochs" if len(values("epochs")) == 1 else "steps", "group_size", "tuning_trials"]
+    if result.solved != "epochs":
+        names.append("epochs" if len(values("epochs")) == 1 else "steps")
+    if any(row.scale is not None or row.steps == 0 for row in answered):  # Releases have no batches.
+        names = []
+    names += ["group_size", "tuning_trials"]
     run = {name: found[0] for name in names if len(found := values(name)) == 1}
     if run.get("group_size") == 1:
         del run["group_size"]
@@ -83,11 +94,12 @@ def fixed_facts(result: Exploration) -> dict[str, str]:
         "Run": cell_name(run),
         "Target": cell_name({str(name): value for name, value in targets.items()}),
     }
-    for name in ("delta", "sampling", "adjacency"):
+    sampling_varies = any(name.endswith("sampling") for name in result.axes)
+    for name in ("delta", "adjacency") if sampling_varies else ("delta", "sampling", "adjacency"):
         if found := values(name):
             by_cell = ": each cell's default" if len(found) > 1 else ""
             facts[name.capitalize()] = either(map(value_text, found)) + by_cell
-    if "sampling" not in result.axes and any(row.epsilon_if_shuffled and row.q != 1 for row in answered):
+    if not sampling_varies and any(row.epsilon_if_shuffled and row.q != 1 for row in answered):
         facts["Sampling"] = f"{facts.get('Sampling', 'poisson')}, so not for a loader that shuffles"
     methods = dict.fromkeys(assumptions.method(row.method, str(row.kind)) for row in answered if row.method)
     facts["Method"] = "; ".join(methods)
@@ -114,7 +126,7 @@ def _table(result: Exploration, across: str | None, shown: Mapping[str, _Shown])
 
     def key_column(name: str) -> Column:
         return Column(
-            title="q" if name == "q" else words(name).capitalize(),
+            title="q" if name == "q" else name[0].upper() + words(name)[1:],
             value=lambda line: value_text(line[0].varied[name]),
             numeric=not isinstance(result.axes[name][0], str),
         )
@@ -146,15 +158,17 @@ def _ratio(row: ExploreRow) -> str:
     return f"{'* ' if row.batch_is_enough else ''}{row.noise_ratio:.2f}"
 
 
-def _reading(answered: Sequence[ExploreRow]) -> str:
-    said = "The noise on the mean gradient is sigma over the batch size."
-    if not any(row.noise_ratio for row in answered):
-        return said
-    said += " The ratio is the noise in the average of all steps, over what full batches would leave."
-    limit = rounding.exact(ENOUGH_RATIO)
-    if any(row.batch_is_enough for row in answered):
-        return f"{said} A star marks a ratio of {limit} or less, where a larger batch stops paying."
-    return f"{said} A larger batch pays until that is about {limit}, which none of these reaches."
+def _reading(answered: Sequence[ExploreRow], columns: Mapping[str, _Shown]) -> str:
+    said, limit = [], rounding.exact(ENOUGH_RATIO)
+    if "Noise on the mean" in columns:
+        said.append("The noise on the mean gradient is sigma over the batch size.")
+    if "Noise ratio" in columns:
+        said.append("The ratio is the noise in the average of all steps, over what full batches would leave.")
+        if any(row.batch_is_enough for row in answered):
+            said.append(f"A star marks a ratio of {limit} or less, where a larger batch stops paying.")
+        else:
+            said.append(f"A larger batch pays until that is about {limit}, which none of these reaches.")
+    return " ".join(said)
 
 
 def _errors(result: Exploration) -> list[str]:

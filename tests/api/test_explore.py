@@ -11,6 +11,8 @@ from scipy.stats import norm
 import dpcalc
 from dpcalc.accounting import bounds
 from dpcalc.cli.app import main
+from dpcalc.report.explore import fixed_facts
+from dpcalc.report.views import report_of
 from dpcalc.results.explore import ExploreRow
 from dpcalc.runs.samplers import SAMPLERS
 
@@ -177,3 +179,39 @@ def test_cells_that_share_a_reason_give_it_once_and_with_flags(capsys):
     shown = " ".join(capsys.readouterr().out.split())
     assert shown.count("is above") == 1
     assert "and 2 more cells: --batch-size 60 is above --dataset-size 50" in shown
+
+
+def test_stages_of_one_name_keep_their_own_axes():
+    stage = {"name": "pca", "mechanism": "gaussian"}
+    grid = dpcalc.explore([stage | {"sigma": [3, 6]}, stage | {"sigma": [4, 8]}])
+    assert grid.axes == {"Stage 1 sigma": (3, 6), "Stage 2 sigma": (4, 8)}
+    for row in grid.rows:
+        mu = math.hypot(*(1 / sigma for sigma in row.varied.values()))
+        assert gaussian_mu(row.epsilon, 1e-5) == pytest.approx(mu)
+
+
+def test_a_stages_name_is_shown_as_it_was_written():
+    stages = [{"name": "PCA_<i>", "mechanism": "gaussian", "sigma": [3, 6]}, {"mechanism": "zcdp", "rho": 1}]
+    html = dpcalc.explore(stages)._repr_html_()
+    assert html.count("PCA_&lt;i&gt;") == 2
+    assert "<i>" not in html
+
+
+def test_a_laplace_stage_is_solved_for_its_scale():
+    grid = dpcalc.explore([{"mechanism": "laplace"}], epsilon=[1, 2], delta=0)
+    assert [row.scale for row in grid.rows] == [1, 0.5]
+    assert report_of(grid).headline == "Least scale, by epsilon"
+    assert grid.plot().axes[0].get_title("left") == "Least scale"
+    assert "Run" not in fixed_facts(grid)
+
+
+def test_what_differs_between_cells_is_no_fixed_fact():
+    assert fixed_facts(dpcalc.explore(q=0.1, sigma=[1, 2], epsilon=1))["Run"] == "q 0.1"
+    stage = {"q": 0.1, "sigma": 2, "epochs": 1}
+    grid = dpcalc.explore([stage, stage | {"sampling": ["poisson", "shuffle"]}])
+    assert "Sampling" not in fixed_facts(grid)
+
+
+def test_the_ratio_is_explained_without_a_dataset_size():
+    grid = dpcalc.explore(q=[0.1, 1], steps=5, epsilon=1)
+    assert "A star marks" in grid._repr_html_()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from dpcalc.errors import InputError
 from dpcalc.figures import Chart, Line, draw
 from dpcalc.figures.files import Drawing
-from dpcalc.report.explore import ANSWERS, cell_name, fixed_facts, words
+from dpcalc.report.explore import answer_title, cell_name, fixed_facts, words
 from dpcalc.results.explore import ENOUGH_RATIO, Exploration, ExploreRow
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def drawing(result: Exploration) -> Drawing:
             log_y=_is_wide([y for line in lines for y in line.y if y is not None]),
         )
 
-    charts = [chart(result.solved, ANSWERS[result.solved].capitalize())]
+    charts = [chart(result.solved, answer_title(result))]
     if along == result.batch_axis() and any(row.noise_on_mean for row in result.rows):
         charts.append(chart("noise_on_mean", "Noise on the mean gradient"))
     if any(row.noise_ratio for row in result.rows):
