@@ -13,9 +13,10 @@ from dpcalc.cli.app import command_names, main
 from .pages import DOCS, FENCE, PAGES, REFRESH, ROOT, read
 from .reference import PAGE, reference
 
-_FLAG = re.compile(r"--[a-z][a-z-]*")
+_FLAG = re.compile(r"--[a-z][a-z_-]*")
 # The flags on these pages are also those of other programs.
 _ABOUT_SCRIPTS = {"benchmarks.md", "studies.md"}
+_OF_ACCELERATE = {"--multi_gpu"}
 _ABOUT_RESULTS = ["python.md", "gdp.md", "calibration.md", "federated-calibration.md"]
 
 
@@ -74,7 +75,7 @@ def test_flags_in_prose_exist(capsys, monkeypatch):
         for code in re.findall(r"`([^`]+)`", FENCE.sub("", read(page)))
         if code.startswith(("--", "dpcalc "))
         for flag in _FLAG.findall(code)
-        if flag not in real
+        if flag not in real | _OF_ACCELERATE
     ]
     assert not unknown
 
