@@ -37,35 +37,43 @@ validation:
   anchors: warn
 
 nav:
-  - Quick start: index.md
-  - Accounting:
-      - Choosing the options: choosing.md
-      - Exploring trade-offs: explore.md
-      - Pitfalls: pitfalls.md
-      - Attack risk: gdp.md
-      - Stages: stages.md
-      - Correlated noise: correlated-noise.md
-      - Live accountant: accountant.md
-      - Opacus: opacus.md
-      - Samplers: samplers.md
-      - Federations: federation.md
-  - Budgets:
-      - Plan files: plans.md
-      - Configs: configs.md
-      - CI: ci.md
-      - Auditing the code: audit.md
-      - Privacy statement: statement.md
-  - Calibration:
-      - Short trainings: calibration.md
-      - Your data: data.md
-      - Pretrained models: pretrained.md
-      - In a federation: federated-calibration.md
-      - Studies: studies.md
+  - Home: index.md
+  - Guides:
+      - Choose sigma for a job: guides/choose-sigma.md
+      - Fine-tune a language model: guides/language-model.md
+      - My loader shuffles: guides/shuffling.md
+      - Account for a federation: guides/federated-training.md
+      - Gate and audit in CI: guides/gate-and-audit.md
   - Reference:
+      - Glossary: glossary.md
+      - Pitfalls: pitfalls.md
       - Commands: commands.md
       - Python: python.md
-  - How it works:
+      - Accounting:
+          - Choosing the options: choosing.md
+          - Exploring trade-offs: explore.md
+          - Attack risk: gdp.md
+          - Stages: stages.md
+          - Correlated noise: correlated-noise.md
+          - Federations: federation.md
+      - In a training loop:
+          - Live accountant: accountant.md
+          - Opacus: opacus.md
+          - Samplers: samplers.md
+      - Budgets:
+          - Plan files: plans.md
+          - Configs: configs.md
+          - CI: ci.md
+          - Auditing the code: audit.md
+          - Privacy statement: statement.md
+      - Calibration:
+          - Short trainings: calibration.md
+          - Your data: data.md
+          - Pretrained models: pretrained.md
+          - In a federation: federated-calibration.md
+  - Internals:
       - Methods: methods.md
       - Proofs: proofs.md
+      - Studies: studies.md
       - Benchmarks: benchmarks.md
       - Architecture: architecture.md
