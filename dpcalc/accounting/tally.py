@@ -11,6 +11,7 @@ from dpcalc.accounting.pld.compose import compose
 from dpcalc.accounting.pld.losses import Steps
 from dpcalc.accounting.pld.plan import Plan, plan
 from dpcalc.accounting.pld.questions import Epsilon
+from dpcalc.accounting.pld.search import reversed_steps
 from dpcalc.accounting.pld.sketch import Sketch
 from dpcalc.accounting.pld.spectral import UnfitError
 from dpcalc.runs.dp_sgd import DpSgd
@@ -42,7 +43,7 @@ class Tally:
                 self._chains = self._start(analysis.steps)
             else:
                 self._chains[0].add(analysis.steps)
-                self._chains[1].add(_reversed(analysis.steps))
+                self._chains[1].add(reversed_steps(analysis.steps))
         except UnfitError:
             return None
         forward, backward = (chain.whole for chain in self._chains)
@@ -60,20 +61,14 @@ class Tally:
         start = compose(above, forward)
         if few:
             start, self._excess = replace(start, lower=compose(few.below, forward).lower), few.excess
-        backward = self._plan(_reversed(above), attack=False)
-        return Chain(forward, start), Chain(backward, compose(_reversed(above), backward))
+        backward = self._plan(reversed_steps(above), attack=False)
+        return Chain(forward, start), Chain(backward, compose(reversed_steps(above), backward))
 
     def _plan(self, steps: Steps, *, attack: bool) -> Plan:
         sketch = Sketch([(pair, 2 * count) for pair, count in steps])
         aim = replace(self._question.aim(sketch, self._tolerance * _GRID_SHARE), attack=attack)
         chosen = plan(sketch, aim)
         # The banded engine cannot take what an FFT leaves, so a chain keeps to one engine.
-        return (
-            chosen
-            if chosen.schedule.fft_steps >= sketch.size
-            else plan(sketch, replace(aim, allow_fft=False))
-        )
-
-
-def _reversed(steps: Steps) -> Steps:
-    return [(pair.reversed(), count) for pair, count in steps]
+        if chosen.schedule.fft_steps >= sketch.size:
+            return chosen
+        return plan(sketch, replace(aim, allow_fft=False))

@@ -9,7 +9,7 @@ from dpcalc import figures
 from dpcalc.accounting.methods import DEFAULT_METHOD, METHODS
 from dpcalc.api import notes
 from dpcalc.api.guarantee import training_fields
-from dpcalc.api.plotting import with_figure
+from dpcalc.api.plotting import plot_path, with_figure
 from dpcalc.budget import fitting
 from dpcalc.budget.meter import Meter, meter_for
 from dpcalc.budget.targets import Target
@@ -40,7 +40,7 @@ def compare(**options: Unpack[CompareOptions]) -> Comparison:
     run = lengths[0] if lengths else read_run(None, values | {"steps": 1})
     if not lengths and budget is None:
         raise InputError("Give `epochs` or `steps` to compare at, or an `epsilon` to stay inside.")
-    path = figures.figure_path("plot", values["plot"]) if "plot" in values else None
+    path = plot_path(values)
     methods = [name for name, method in METHODS.items() if values.get("peers") or not method.peer]
     meters = [meter_for(run, values | {"method": name}) for name in methods]
 

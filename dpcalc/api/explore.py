@@ -6,9 +6,8 @@ from dataclasses import fields, replace
 from functools import cache, partial
 from typing import Annotated, Any
 
-from dpcalc import figures
 from dpcalc.api import solving, spending
-from dpcalc.api.plotting import with_figure
+from dpcalc.api.plotting import plot_path, with_figure
 from dpcalc.budget.measures import MEASURES
 from dpcalc.budget.series import Series
 from dpcalc.errors import InputError, MethodError, UnreachableError
@@ -48,7 +47,7 @@ def explore(
     axes = axes_of(values, items or ())
     varied = {axis.name: tuple(axis.choices) for axis in axes if len(axis.choices) > 1}
     solved = _left_out(values, items)
-    path = figures.figure_path("plot", values["plot"]) if "plot" in values else None
+    path = plot_path(values)
     if path is not None:
         axis_to_draw(varied)
     solvers: dict[Solved, Callable[..., Guarantee]] = {

@@ -10,7 +10,7 @@ from dpcalc import figures, rounding
 from dpcalc.accounting.interval import Interval
 from dpcalc.api import notes
 from dpcalc.api.guarantee import epsilon_if_shuffled
-from dpcalc.api.plotting import with_figure
+from dpcalc.api.plotting import plot_path, with_figure
 from dpcalc.budget import gate
 from dpcalc.budget.clients import with_least_noise
 from dpcalc.budget.measures import MEASURES
@@ -56,7 +56,7 @@ def federated(**options: Unpack[FederatedOptions]) -> FederatedResult:
     if "max_epsilon" in values:
         require_stated(values)
         budget = gate.read_budget(run, {"epsilon": values["max_epsilon"]}, meter)
-    path = figures.figure_path("plot", values["plot"]) if "plot" in values else None
+    path = plot_path(values)
 
     if target is not None:
         run = with_least_noise(run, target)

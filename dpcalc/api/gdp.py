@@ -7,12 +7,11 @@ from fractions import Fraction
 from functools import partial
 from typing import Unpack
 
-from dpcalc import figures
 from dpcalc.accounting import bounds, gaussian, tradeoff
 from dpcalc.accounting.classical import gdp_clt
 from dpcalc.api import notes
 from dpcalc.api.guarantee import guarantee_fields
-from dpcalc.api.plotting import with_figure
+from dpcalc.api.plotting import plot_path, with_figure
 from dpcalc.budget.meter import meter_for, renyi_only_events
 from dpcalc.errors import InputError, NoAnalysisError
 from dpcalc.options.commands import GdpOptions
@@ -55,7 +54,7 @@ def gdp(stages: Stages | None = None, **options: Unpack[GdpOptions]) -> GdpResul
     """
     values = read_keywords(GdpOptions, options)
     fprs = values.get("fpr", DEFAULT_FPRS)
-    path = figures.figure_path("plot", values["plot"]) if "plot" in values else None
+    path = plot_path(values)
     converted = [name for name in ("mu", "epsilon") if name in values]
     of_run = [name for name in values if any(name in main_names(group) for group in (Training, Tuned, Unit))]
     if stages is not None:

@@ -8,12 +8,18 @@ from dpcalc import figures
 from dpcalc.base_result import Result
 from dpcalc.errors import keeping
 from dpcalc.figures.files import Drawing
+from dpcalc.options.option import Values
 
 _Result = TypeVar("_Result", bound=Result)
 
 
+def plot_path(values: Values) -> Path | None:
+    """The file that `plot` names, if any. Ask before any long work, as it may be refused."""
+    return figures.figure_path("plot", values["plot"]) if "plot" in values else None
+
+
 def with_figure(result: _Result, draw: Callable[[_Result], Drawing], path: Path | None = None) -> _Result:
-    """The result, whose `plot()` now draws this. With a `path` from `figure_path`, the figure is saved.
+    """The result, whose `plot()` now draws this. With a `path` from `plot_path`, the figure is saved.
 
     `draw` stays with the result, so it must be something that pickles: no lambda and no inner function.
     """

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 
@@ -66,22 +66,18 @@ def stage_of(trial: Trial, size: int) -> DpSgd | DpFtrl:
     return stage.with_sigma(trial.sigma)
 
 
-def run_of(exposures: Sequence[Exposure], *, repeat: int = 1) -> Run:
-    """Trainings on the same data, each `repeat` times. Those without a proven bound together are refused."""
+def run_of(exposures: Sequence[Exposure]) -> Run:
+    """Trainings on the same data. Those without a proven bound together are refused."""
     stages: list[Stage] = []
     whole_client = exposures[0].whole_client
     for each in exposures:
         if each.pca_sigma is not None:
-            stages.append(Gaussian(sigma=each.pca_sigma, repeat=repeat))
+            stages.append(Gaussian(sigma=each.pca_sigma))
         if each.stage:
-            stages.append(replace(each.stage, repeat=repeat))
+            stages.append(each.stage)
         elif each.steps:
             sampler = Shuffle() if whole_client else Poisson()
-            stages.append(
-                DpSgd(
-                    rate=Fraction(each.q), sigma=each.sigma, steps=each.steps, sampler=sampler, repeat=repeat
-                )
-            )
+            stages.append(DpSgd(rate=Fraction(each.q), sigma=each.sigma, steps=each.steps, sampler=sampler))
     # Every sampler has a bound under zero-out.
     usual = shared_adjacencies({stage.usual_adjacencies for stage in stages})
     adjacency: Adjacency = next(iter(usual), "zero-out")
@@ -100,11 +96,9 @@ def has_bound(exposures: Sequence[Exposure]) -> bool:
 
 
 @lru_cache(maxsize=16384)  # Clients that are alike cost one evaluation.
-def epsilon_of(
-    exposures: tuple[Exposure, ...], delta: float, *, repeat: int = 1, rough: bool = False
-) -> float:
+def epsilon_of(exposures: tuple[Exposure, ...], delta: float, *, rough: bool = False) -> float:
     """An upper bound. A `rough` one is for what is shown to three digits, or drawn."""
-    run = run_of(exposures, repeat=repeat)
+    run = run_of(exposures)
     tolerance = _ROUGH_TOLERANCE if rough else DEFAULT_TOLERANCE
     return float(bounds.epsilon(run, delta, tolerance).upper) if run.stages else 0.0
 

@@ -31,7 +31,7 @@ def outlines(settings: Settings, sizes: tuple[int, ...]) -> list[Candidate]:
     total, federation = sum(sizes), settings.federation
     # `target_size` is shared out as the data is, rounded down.
     planned_sizes = tuple(max(size * (settings.target_size or total) // total, 1) for size in sizes)
-    protected = len(sizes) if federation and federation.level == "client" else sum(planned_sizes)
+    protected = len(sizes) if settings.protects_clients else sum(planned_sizes)
     delta = settings.delta or default_delta(protected)
     if settings.group_size > sum(planned_sizes):
         raise InputError(
@@ -87,12 +87,16 @@ def remarks(sweep: Sweep, size: int) -> Iterator[str]:
         )
 
 
+def near_root(size: int) -> int:
+    """The power of two nearest to the root of `size`, which is the batch that Abadi et al. advise."""
+    return 1 << round(math.log2(size) / 2)
+
+
 def _default_batch(sizes: tuple[int, ...], most: int) -> int:
-    """Near the root of the size, as Abadi et al. advise."""
     mean = sum(sizes) // len(sizes)
     # A round averages several clients' batches, so each can be smaller, which leaves more steps.
     least = 64 if len(sizes) == 1 else 32
-    return min(max(least, 1 << round(math.log2(mean) / 2)), mean, most)
+    return min(max(least, near_root(mean)), mean, most)
 
 
 def _in_steps(tried: Job, planned: Job, settings: Settings) -> Candidate:
@@ -102,8 +106,8 @@ def _in_steps(tried: Job, planned: Job, settings: Settings) -> Candidate:
             f"`batch_size` {batch_size:,} is above the {planned_size:,} training examples of the job. "
             "Lower it, or give the job's real size as `target_size`."
         )
-    usual = min(max(40_000 // size, 5), 30)  # Small data needs more passes for as many steps.
-    usual = 3 if settings.fine_tunes else usual
+    # Small data needs more passes for as many steps.
+    usual = 3 if settings.fine_tunes else min(max(40_000 // size, 5), 30)
     epochs = settings.epochs or max(Fraction(usual), (settings.target_epochs or 0) * _LEAST_SHARE)
     if settings.target_epochs:
         steps = accounting.steps_of(planned.trial, planned_size, epochs=settings.target_epochs, steps=None)

@@ -20,7 +20,7 @@ def protecting(settings: Settings, subject: Subject) -> tuple[Settings, Subject]
                 "A `person` has rows at several clients, and no client's epsilon covers them all. Choose a "
                 "`partition` that keeps each person at one client, or use fewer `clients`."
             )
-        if _protects_clients(settings):
+        if settings.protects_clients:
             return settings, subject
         if person.examples > (group if group > 1 else GROUP_SIZE.most):
             most = f"`group_size` is {group:,}" if group > 1 else f"the limit is {GROUP_SIZE.most:,.0f}"
@@ -49,7 +49,7 @@ def with_person_epsilon(
     result, person = replace(result, group_size=settings.group_size), subject.person
     if not person or person.examples <= settings.group_size:
         return result
-    if _protects_clients(settings) or not settings.is_private:
+    if settings.protects_clients or not settings.is_private:
         return result
     note = f"Up to {person.examples:,} examples share a value of {person.column}"
     if not person.at_one_client or person.examples > GROUP_SIZE.most:
@@ -65,7 +65,3 @@ def with_person_epsilon(
         return replace(result, notes=(*result.notes, note))
     note += ", and the person's epsilon is for all of them. To choose by it, name that column as `person`."
     return replace(result, rows=rows, person_examples=person.examples, notes=(*result.notes, note))
-
-
-def _protects_clients(settings: Settings) -> bool:
-    return settings.federation is not None and settings.federation.level == "client"

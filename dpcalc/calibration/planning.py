@@ -35,7 +35,7 @@ class Planner:
         if self.settings.federation:
             largest = min(largest, max(sizes))
         else:  # The job may be far larger than its proxy.
-            usual = max(usual, 1 << round(math.log2(largest) / 2))
+            usual = max(usual, lengths.near_root(largest))
         batches = [usual * factor for factor in _BATCH_FACTORS if 2 * usual * factor <= largest] or [usual]
         return lengths.outlines(replace(self.settings, batch_size=tuple(batches)), sizes)
 
@@ -52,9 +52,12 @@ class Planner:
     def _searches_batch(self) -> bool:
         """With `steps`, a larger batch is simply more work. At client level, it changes no epsilon."""
         settings = self.settings
-        whole = settings.federation is not None and settings.federation.level == "client"
         private = settings.mechanism == ("dp-sgd",)
-        return self._aims_at_budget and private and not (settings.batch_size or settings.steps or whole)
+        return (
+            self._aims_at_budget
+            and private
+            and not (settings.batch_size or settings.steps or settings.protects_clients)
+        )
 
     def sweep(self, outlines: Sequence[Candidate], copies: int = 1) -> Sweep:
         """Each combination of the settings' lists with the `outlines`. `copies` such sweeps will run."""

@@ -74,6 +74,10 @@ class Settings:
         """Whether any of the mechanisms has an epsilon."""
         return any(name in PRIVATE for name in self.mechanism)
 
+    @property
+    def protects_clients(self) -> bool:
+        return self.federation is not None and self.federation.level == "client"
+
     def samplings_of(self, mechanism: Mechanism) -> tuple[str, ...]:
         """Those of `sampling` that suit it, or else its usual one."""
         correlated = mechanism == "dp-ftrl"

@@ -30,7 +30,6 @@ def summarise(
     recommended = next(choice for choice in choices if choice.rule == settings.rule)
     delta, train_size = sweep.candidates[0].planned.delta, sum(subject.holders.values())
     trials_epsilon = _composed(sweeps, records, delta)
-    whole_client = settings.federation is not None and settings.federation.level == "client"
     shown = rows[-1 if recommended.row is None else recommended.row]
     return Calibration(
         recommended=recommended,
@@ -45,8 +44,8 @@ def summarise(
         correlation=correlations(rows),
         target_epsilon=settings.epsilon,
         federation=federated_summary.facts(settings, subject, sweep, records, picks),
-        sampling="none" if whole_client else shown.sampling,
-        adjacency=shown.adjacency or ("zero-out" if whole_client else "add-remove"),
+        sampling="none" if settings.protects_clients else shown.sampling,
+        adjacency=shown.adjacency or ("zero-out" if settings.protects_clients else "add-remove"),
         trials_epsilon=trials_epsilon,
         slice_column=subject.slices.column if subject.slices else None,
         slices=tuple(slice_rows(sweep, baseline_row, records, subject)),
@@ -60,7 +59,7 @@ def summarise(
         train_size=train_size,
         val_size=subject.val_size,
         test_size=subject.test_size,
-        unit="all of one client's data" if whole_client else subject.unit,
+        unit="all of one client's data" if settings.protects_clients else subject.unit,
         feature_image=subject.feature_image,
         notes=(
             *subject.notes,

@@ -1,6 +1,6 @@
 """Figures from plain numbers. matplotlib loads only when one is drawn.
 
-A function that takes `plot` calls `figure_path` before any work, and `api.plotting.with_figure` after it.
+A function that takes `plot` calls `api.plotting.plot_path` before any work, and `with_figure` after it.
 """
 
 from dpcalc.figures.files import drawn, figure_path, render, save

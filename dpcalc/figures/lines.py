@@ -48,6 +48,11 @@ class Chart:
         draw(figure.subplots(), self)
 
 
+def spanning(count: int, most: int) -> list[int]:
+    """At most so many of `count` places, evenly spaced from the first to the last."""
+    return sorted({round(line * (count - 1) / (most - 1)) for line in range(most)})
+
+
 def draw(axes: "Axes", chart: Chart) -> None:
     """Draw `chart` on `axes`, with its legend to the right."""
     handles = []

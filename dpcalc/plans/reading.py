@@ -66,9 +66,8 @@ def plan_from(document: object, path: Path | None) -> Plan:
         required = read_requirements(top.get("require", []), resolver)
         alarms: tuple[Alarm, ...] = ()
         if resolver.loaded:
-            from dpcalc.plans.configs.alarms import (
-                find_alarms,  # Only a plan that reads a file pays for this.
-            )
+            # Only a plan that reads a file pays for this import.
+            from dpcalc.plans.configs.alarms import find_alarms
 
             references = [each for references in of_budget.references.values() for each in references]
             alarms = find_alarms(tables, references, [reference for _, reference in required], resolver)

@@ -4,13 +4,11 @@ from collections.abc import Callable, Sequence
 
 from dpcalc import rounding
 from dpcalc.report import assumptions
-from dpcalc.report.model import Block, Column, Report, Table
+from dpcalc.report.model import NO_ANSWER, Block, Column, Report, Table
 from dpcalc.results.compare import Comparison, ComparisonRow
 
 _Rows = Sequence[ComparisonRow]
 """One method's rows, by length."""
-
-_NO_ANSWER = "no answer"
 
 
 def comparison_report(result: Comparison) -> Report:
@@ -52,7 +50,7 @@ def _length_columns(index: int, length: ComparisonRow, digits: int) -> list[Colu
     def epsilon(rows: _Rows) -> str:
         row = rows[index]
         if row.epsilon is None:
-            return _NO_ANSWER
+            return NO_ANSWER
         return (rounding.up if row.kind == "bound" else rounding.nearest)(row.epsilon, digits)
 
     title = rounding.counted(float(rounding.down(length.epochs or 0, 7)), "epoch")
@@ -68,7 +66,7 @@ def _length_columns(index: int, length: ComparisonRow, digits: int) -> list[Colu
 
 
 def _allowed(show: Callable[[ComparisonRow], str]) -> Callable[[_Rows], str]:
-    return lambda rows: _NO_ANSWER if rows[0].steps_allowed is None else show(rows[0])
+    return lambda rows: NO_ANSWER if rows[0].steps_allowed is None else show(rows[0])
 
 
 def _assumptions(result: Comparison, lengths: _Rows) -> dict[str, str]:

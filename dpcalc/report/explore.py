@@ -6,7 +6,7 @@ from typing import Any
 from dpcalc import rounding
 from dpcalc.budget.measures import MEASURES
 from dpcalc.report import assumptions
-from dpcalc.report.model import MISSING, Block, Column, Report, Table
+from dpcalc.report.model import MISSING, NO_ANSWER, Block, Column, Report, Table
 from dpcalc.results.explore import ENOUGH_RATIO, Exploration, ExploreRow
 from dpcalc.runs.parsing import either
 
@@ -18,7 +18,7 @@ _TITLES = {
 }
 _MOST_ACROSS = 10
 _ERRORS_SHOWN = 5
-_NO_ANSWER = "no answer"
+
 
 _Shown = Callable[[ExploreRow], str]
 
@@ -134,7 +134,7 @@ def _table(result: Exploration, across: str | None, shown: Mapping[str, _Shown])
     def answer_column(title: str, show: _Shown, place: int) -> Column:
         if across is not None:
             title = cell_name({across: result.axes[across][place]})
-        return Column(title=title, value=lambda line: _NO_ANSWER if line[place].error else show(line[place]))
+        return Column(title=title, value=lambda line: NO_ANSWER if line[place].error else show(line[place]))
 
     places = range(len(result.axes[across]) if across else 1)
     answers = [answer_column(title, show, place) for title, show in shown.items() for place in places]

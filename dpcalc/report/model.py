@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 MISSING = "-"
+NO_ANSWER = "no answer"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -105,7 +105,7 @@ def truncated(
         cases.append((float(room), untruncated))
     if full:
         cases.append((float(full), displacing(max(joins))))
-    return _Cases(cases=tuple(cases))
+    return one_of(*cases)
 
 
 def _odds(q: float, size: int, cap: int) -> tuple[Fraction, Fraction, float]:

@@ -74,10 +74,14 @@ def curve(steps: Steps, delta_floor: float, tolerance: float) -> Losses:
     return _one_pass(steps, sketch, aim)[0].upper
 
 
+def reversed_steps(steps: Steps) -> Steps:
+    return [(pair.reversed(), count) for pair, count in steps]
+
+
 def orders(steps: Steps) -> Iterator[Steps]:
     """The steps as given and, unless that changes nothing, reversed."""
     yield steps
-    backward = [(pair.reversed(), count) for pair, count in steps]
+    backward = reversed_steps(steps)
     if any(one is not other for (one, _), (other, _) in zip(steps, backward, strict=True)):
         yield backward
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from dpcalc.errors import InputError
 from dpcalc.figures import Chart, Line, draw
 from dpcalc.figures.files import Drawing
+from dpcalc.figures.lines import spanning
 from dpcalc.report.explore import answer_title, cell_name, fixed_facts, words
 from dpcalc.results.explore import ENOUGH_RATIO, Exploration, ExploreRow
 
@@ -33,8 +34,7 @@ def drawing(result: Exploration) -> Drawing:
         others = {name: value for name, value in row.varied.items() if name != along}
         series.setdefault(cell_name(others) or "this run", []).append(row)
     names = list(series)
-    places = sorted({round(line * (len(names) - 1) / (_MOST_LINES - 1)) for line in range(_MOST_LINES)})
-    shown = {names[place]: series[names[place]] for place in places}
+    shown = {names[place]: series[names[place]] for place in spanning(len(names), _MOST_LINES)}
 
     def chart(key: str, title: str, *references: Line) -> Chart:
         lines = [

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from dpcalc import rounding
 from dpcalc.figures import Chart, Line
+from dpcalc.figures.lines import spanning
 from dpcalc.results.federated import ClientRow, FederatedResult
 
 _MOST_LINES = 7
@@ -19,7 +20,7 @@ def chart(result: FederatedResult, epsilon_after: Callable[[int, int], float]) -
     # Clients that were each solved for one target differ in their noise, not in their epsilon.
     by_noise = result.target is not None and result.level == "record"
     pairs.sort(key=lambda pair: -(pair[0].sigma if by_noise else pair[0].epsilon))
-    places = sorted({round(line * (len(pairs) - 1) / (_MOST_LINES - 1)) for line in range(_MOST_LINES)})
+    places = spanning(len(pairs), _MOST_LINES)
     # Closer together where the curves bend.
     spread = {round(result.rounds * (point / _POINTS) ** 2) for point in range(_POINTS)}
     earlier = sorted((spread if result.rounds > _POINTS else set(range(result.rounds))) - {result.rounds})
