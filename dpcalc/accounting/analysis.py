@@ -130,11 +130,9 @@ def _of_parallel(piece: Parallel, adjacency: Adjacency) -> _Charge:
     if not any(branch.others for branch in branches):
         return _Charge(gaussian=(1, math.nextafter(1 / mu, 0)) if mu else None, attained=False)
     epsilons, deltas = curves.highest([branch.steps for branch in branches if branch.steps])
-    return (
-        _NO_NOISE
-        if deltas.min() > 1 - 1e-9
-        else _Charge(pair=guarantees.under(epsilons, deltas), attained=False)
-    )
+    if deltas.min() > 1 - 1e-9:
+        return _NO_NOISE
+    return _Charge(pair=guarantees.under(epsilons, deltas), attained=False)
 
 
 def _of_dp_sgd(piece: DpSgd, run: Run) -> _Charge:

@@ -158,8 +158,9 @@ def _is_unamplified(state: Stage) -> bool:
 
 def _on_plan(plan: Plan, epsilon: Interval) -> list[str]:
     said = list(dict.fromkeys(note for table in plan.tables for note in table.notes))
-    if plan.budget.measure == "epsilon" and epsilon.lower is not None:
-        said += [_UNPROVEN] if epsilon.lower <= plan.budget.value < epsilon.upper else []
+    is_between = epsilon.lower is not None and epsilon.lower <= plan.budget.value < epsilon.upper
+    if plan.budget.measure == "epsilon" and is_between:
+        said.append(_UNPROVEN)
     if flowers := [table.stage for table in plan.tables if table.kind == "flower"]:
         said.append(_FLOWER)
         if plan.run.adjacency == "add-remove" and any(map(_is_unamplified, flowers)):

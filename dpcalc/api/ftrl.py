@@ -46,6 +46,7 @@ def ftrl(**options: Unpack[FtrlOptions]) -> FtrlResult:
     path = writable_path("out", values["out"]) if "out" in values else None
 
     found = list(_strategies(poisson, values, target))
+    at_limit = [notes.LEAST_SIGMA] if any(strategy.at_limit for strategy in found) else []
     result = FtrlResult(
         rows=tuple(_row(strategy, target) for strategy in found),
         target=target.measure,
@@ -56,10 +57,7 @@ def ftrl(**options: Unpack[FtrlOptions]) -> FtrlResult:
         steps=poisson.steps,
         adjacency="zero-out",
         convention=CONVENTION,
-        notes=(
-            *([notes.LEAST_SIGMA] if any(strategy.at_limit for strategy in found) else []),
-            *notes.on_delta(target.meter.delta, values["dataset_size"]),
-        ),
+        notes=(*at_limit, *notes.on_delta(target.meter.delta, values["dataset_size"])),
     )
     if path is not None:
         saved = {"convention": CONVENTION, "stage": result.best.stage}

@@ -103,11 +103,8 @@ def _of_run(run: Run, values: Values, fprs: Sequence[float]) -> tuple[GdpResult,
 def _converted(values: Values, fprs: Sequence[float]) -> tuple[GdpResult, tradeoff.Curve]:
     if values.keys() >= {"mu", "epsilon", "delta"}:
         raise InputError("`mu`, `epsilon` and `delta` are all given. Leave out the one to find.")
-    parts, at_epsilon, at_delta = (
-        values.get("mu", ()),
-        values.get("epsilon"),
-        values.get("delta", default_delta(1)),
-    )
+    parts = values.get("mu", ())
+    at_epsilon, at_delta = values.get("epsilon"), values.get("delta", default_delta(1))
     total = _composed(parts)
     question: Unknown
     if at_epsilon is None:

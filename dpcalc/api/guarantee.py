@@ -44,7 +44,7 @@ def training_fields(training: DpSgd | DpFtrl | None) -> dict[str, Any]:
     """The fields that describe one training, which are None without one."""
     names = ("sigma", "q", "steps", "epochs", "batch_size", "dataset_size", "max_batch_size")
     return {name: getattr(training, name, None) for name in names} | {
-        "sampling": training and training.keys()["sampling"]
+        "sampling": training.keys()["sampling"] if training else None
     }
 
 

@@ -67,10 +67,8 @@ def draft(
     from dpcalc.plans.drafting import draft_of
 
     force = read(InitOptions, options).get("force", False)
-    path, source = (
-        plan_path("plan", OWN_FILE if plan is None else plan, force=force),
-        path_of("config", config),
-    )
+    path = plan_path("plan", OWN_FILE if plan is None else plan, force=force)
+    source = path_of("config", config)
     if path.resolve() == source.resolve():
         raise InputError(f"The plan would replace {source}. Name another file for it.")
     stage, budget = split_options(given(InitOptions, {**options, "force": None}))

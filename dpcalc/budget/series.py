@@ -68,9 +68,10 @@ class _Surface:
 
         self._searches += 1
         if target.value < fit.cost * (1 + 10 * tolerance):
+            # Where the answers do not show the slope, it is measured now and then, from the third search on.
             if self._searches % _SLOPE_EVERY == 3 and not shows_slope:
                 nearby = target.cost(variant(fit.value * _SLOPE_STEP))
-                self._slope = min(math.log(nearby / fit.cost or 1, _SLOPE_STEP), -0.1)
+                self._slope = min(math.log(nearby / fit.cost, _SLOPE_STEP), -0.1) if nearby else -0.1
             # Where the cost would be in the middle of the room that a search accepts.
             middle = target.value * (1 - 0.3 * tolerance)
             self._neighbours.add(point, fit.value * (middle / fit.cost) ** (1 / self._slope))

@@ -28,8 +28,9 @@ class Clients:
         federations = tuple(stage for stage in run.stages if isinstance(stage, Federation))
         own = replace(run, stages=federations).per_client() if federations else []
         self._trainings = [each.stages for each in own]
-        unlike = {stages: place for place, stages in reversed(list(enumerate(self._trainings)))}.values()
-        self._places = sorted(unlike, key=self._likeness) or [0]
+        # Clients that are alike are accounted once, at the first of their places.
+        first = {stages: place for place, stages in reversed(list(enumerate(self._trainings)))}
+        self._places = sorted(first.values(), key=self._likeness) or [0]
 
     def worst(self, cost: Callable[[Run], float]) -> int:
         """The place of a client whose `cost` bounds that of all. A cost is a bound on what a run spends."""

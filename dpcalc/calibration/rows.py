@@ -44,10 +44,8 @@ def _row(candidate: Candidate, own: list[TrialRecord], baselines: list[TrialReco
     clips = [record.clip for record in own if record.clip is not None]
     maps = FeatureMaps(clean=baselines[0].feature_maps, noisy=own[0].feature_maps)
     has_maps = maps.clean and maps.noisy and trial.sigma and not diverged
-    planned, rounds = (
-        candidate.planned.exposures[candidate.worst],
-        [len(record.curves.rounds) for record in own],
-    )
+    planned = candidate.planned.exposures[candidate.worst]
+    rounds = [len(record.curves.rounds) for record in own]
     noise = "own sigmas" if trial.rounds and trial.rounds.sigmas else f"sigma {rounding.exact(trial.sigma)}"
     return Row(
         **asdict(means),
@@ -158,7 +156,7 @@ def _mean_with_errors(seeds: Sequence[Metrics], subject: Subject) -> Metrics:
     for split, size in (("val", subject.val_size), ("test", subject.test_size)):
         score, error = getattr(means, f"{split}_score"), getattr(means, f"{split}_error")
         if score is not None:
-            if error is None:  # The first release saved an accuracy without it.
+            if error is None:  # A saved study can have an accuracy without it.
                 error = math.sqrt(score * (1 - score) / size)
             errors[f"{split}_error"] = math.hypot(
                 error, (getattr(spread, f"{split}_score") or 0) / math.sqrt(len(seeds))

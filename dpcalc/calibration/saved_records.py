@@ -23,7 +23,7 @@ def record_from(saved: Any, subject: Subject | None) -> TrialRecord:
     """Raises a built-in error for anything that no training on this `subject` could have given."""
     metrics = {name: math.inf if value == "inf" else value for name, value in saved["metrics"].items()}
     curves = {name: tuple(values) for name, values in saved["curves"].items()}
-    if "val_score" not in metrics:  # The first release scored by accuracy alone.
+    if "val_score" not in metrics:  # A study that names no score was scored by accuracy.
         metrics |= {f"{split}_score": metrics[f"{split}_accuracy"] for split in ("train", "val", "test")}
         curves |= {f"{split}_score": curves[f"{split}_accuracy"] for split in ("train", "val")}
     record = TrialRecord(

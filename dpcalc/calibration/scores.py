@@ -59,7 +59,7 @@ class Metric:
 
     def score(self, answers: Answers) -> float | None:
         found = self.measure(answers)
-        return found and found[0]
+        return None if found is None else found[0]
 
     def error(self, answers: Answers, groups: NDArray[Any] | None = None) -> float | None:
         """The score's standard error. Examples of one of the `groups` may err together."""

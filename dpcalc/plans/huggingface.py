@@ -66,9 +66,8 @@ class Trainer:
         """The stage with the Trainer's own epochs, where it pays by those, and notes on it."""
         epochs = Fraction(self.steps, self.epoch_steps)
         if stage.sampler != Shuffle():
-            return replace(stage, stated_epochs=epochs if stage.sampler.charged_by_epoch else None), [
-                _OWN_LOADER
-            ]
+            charged = epochs if stage.sampler.charged_by_epoch else None
+            return replace(stage, stated_epochs=charged), [_OWN_LOADER]
         if self.devices == 1 or self.drops_last or self.records % (self.device_batch * self.devices) == 0:
             return replace(stage, stated_epochs=epochs), []
         return replace(stage, stated_epochs=2 * math.ceil(epochs), stand_in=True), [_PADDED]

@@ -73,12 +73,14 @@ def _clients(values: Mapping[str, Any], whole_clients: bool) -> tuple[Client, ..
             f"`sigma` lists {len(sigmas):,} values and `client_sizes` {len(sizes):,}. Give one sigma for "
             "all or one for each size, and write decimals with a point."
         )
-    alike = (count or 1) // len(sizes) or 1
+    alike = count if count and len(sizes) == 1 else 1
+    if len(sigmas) == 1:
+        sigmas *= len(sizes)
     return tuple(
         Client(
             name="each" if alike > 1 else name, size=size, sigma=sigma, rounds=values["rounds"], count=alike
         )
-        for (name, size), sigma in zip(sizes.items(), sigmas * (len(sizes) // len(sigmas)), strict=True)
+        for (name, size), sigma in zip(sizes.items(), sigmas, strict=True)
     )
 
 

@@ -163,7 +163,7 @@ class Federation(Stage):
         return keys | {
             "batch_size": self.local.batch_size,
             "max_batch_size": self.local.max_batch_size,
-            "local_epochs": self.local.epochs and float(self.local.epochs),
+            "local_epochs": float(self.local.epochs) if self.local.epochs else None,
             "local_steps": self.local.steps,
             "drop_last": self.local.drop_last or None,
         }
@@ -266,7 +266,9 @@ class Federation(Stage):
         sigma = rounding.float_below(Fraction(client.sigma) / (self.clients_per_round * self.share(client)))
         if self.count_sigma is None:
             return sigma
-        return sigma and self.count_sigma and (1 - 1e-15) / math.hypot(1 / sigma, 1 / self.count_sigma)
+        if sigma == 0 or self.count_sigma == 0:
+            return 0.0
+        return (1 - 1e-15) / math.hypot(1 / sigma, 1 / self.count_sigma)
 
     def share(self, client: Client) -> Fraction:
         """The largest weight that the client's update can have in one round's average."""

@@ -112,15 +112,8 @@ def condensed(pieces: Iterable[tuple[Stage, int]], most: int) -> tuple[Stage, ..
     again adds no more error.
     """
     pieces = list(pieces)
-    for bits in _BITS if len(pieces) > most else ():
-        alike: dict[Hashable, list[tuple[Stage, int]]] = {}
-        for piece in pieces:
-            alike.setdefault(_likeness(piece[0], bits), []).append(piece)
-            if len(alike) > most:
-                break
-        else:
-            pieces = [_joined(group, bits) for group in alike.values()]
-            break
+    if len(pieces) > most:
+        pieces = _fewer(pieces, most)
     require_stage_count(len(pieces) or 1)
     return tuple(piece.times(count) for piece, count in pieces)
 
@@ -131,6 +124,19 @@ def on_grid(stage: Stage, bits: int) -> Stage:
         return stage
     sigma, q = rounded
     return replace(stage, sigma=sigma, rate=stage.rate if q == stage.q else Fraction(q), stand_in=True)
+
+
+def _fewer(pieces: list[tuple[Stage, int]], most: int) -> list[tuple[Stage, int]]:
+    """Joined on the finest grid that leaves at most so many, or as they are if none does."""
+    for bits in _BITS:
+        alike: dict[Hashable, list[tuple[Stage, int]]] = {}
+        for piece in pieces:
+            alike.setdefault(_likeness(piece[0], bits), []).append(piece)
+            if len(alike) > most:
+                break
+        if len(alike) <= most:
+            return [_joined(group, bits) for group in alike.values()]
+    return pieces
 
 
 def _joined(group: list[tuple[Stage, int]], bits: int) -> tuple[Stage, int]:

@@ -31,9 +31,8 @@ class Limit:
 
     def fraction(self, name: str, value: object) -> Fraction:
         """The value in exact arithmetic."""
-        if self.most >= 1000 and str(value).endswith(
-            ".000"
-        ):  # Unlike a count, 2.500 epochs is likely as it is.
+        # Unlike a count, 2.500 epochs is likely meant as it is.
+        if self.most >= 1000 and str(value).endswith(".000"):
             parsing.require_plain_thousands(name, value)
         return self.ratio(name, value).value
 

@@ -78,9 +78,9 @@ class BinsPair(CostlyPair):
         logs = np.log(ratios)
         margin = side * 8 * UNIT * (np.abs(logs) + 1)
         # Each outcome that was dropped as too light takes at most the largest ratio and a mean with it.
-        underflow = 1e20 * LEAST_MASS * _largest(self.shift) * (side > 0)
+        underflow = 1e20 * LEAST_MASS * _largest(self.shift) if side > 0 else 0.0
         if self.backward:
-            exposed = law.exposed + float(law.masses[~positive].sum()) * (side > 0)
+            exposed = law.exposed + (float(law.masses[~positive].sum()) if side > 0 else 0.0)
             loss, masses = np.maximum.accumulate((margin - logs)[::-1]), masses[::-1]
         else:
             exposed = law.exposed / self.batches

@@ -51,7 +51,8 @@ def zcdp(rho: float) -> Pair:
     lam = np.interp(knots, (2 * lams + 1) * rho - np.log1p(1 / lams), lams)
     terms = np.array([lam * (lam + 1) * rho, -lam * knots, -np.log1p(lam), -lam * np.log1p(1 / lam)])
     deltas = np.minimum(np.exp(terms.sum(axis=0) + 16 * UNIT * (np.abs(terms).sum(axis=0) + 1)), 1)
-    deltas[0] = deltas[0] if knots[0] == 0 else 1
+    if knots[0] > 0:
+        deltas[0] = 1
     return _chords(knots, deltas)
 
 
@@ -66,9 +67,8 @@ def under(epsilons: Array, deltas: Array) -> Pair:
             continue
         while len(hull) > 1:
             (left, at_left), (middle, at_middle) = hull[-2:]
-            if at_middle - delta < (at_left - delta) * math.expm1(middle - epsilon) / math.expm1(
-                left - epsilon
-            ):
+            chord = (at_left - delta) * math.expm1(middle - epsilon) / math.expm1(left - epsilon)
+            if at_middle - delta < chord:
                 break
             hull.pop()
         hull.append((epsilon, delta))

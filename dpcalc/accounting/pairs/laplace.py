@@ -46,7 +46,7 @@ class LaplacePair:
 
         # These cover the rounding of 1/scale, of the midpoints and of the sampled losses.
         error = UNIT * (32 + min(4 * top, 3000))
-        shift = 32 * UNIT * (1 - math.log(self.q)) * (float(np.abs(edges).max()) + top * (top > 1))
+        shift = 32 * UNIT * (1 - math.log(self.q)) * (float(np.abs(edges).max()) + (top if top > 1 else 0))
         most = mass * (1 + error)
         lift = most * -np.expm1(edges[:-1] - merged - 2 * shift)
         edges = np.maximum.accumulate(edges)

@@ -103,7 +103,8 @@ class Summer:
                 exposed += float(below[first - 1])
         if last < len(values):
             beyond, excess = float(masses[last:].sum()), float(masses[last:] @ (values[last:] - top))
-            exposed += excess if self.side > 0 and self.rising else 0
+            if self.side > 0 and self.rising:
+                exposed += excess
             values[last] = top if self.side > 0 else (top + excess / beyond) * (1 + 3 * self.lean * error)
             masses[last] = beyond * (1 + self.side * error)
         return Law(values[first : last + 1], masses[first : last + 1], exposed * (1 + error))
@@ -123,10 +124,8 @@ class Summer:
             else:
                 pairs = [(outer_a, whole_b), (inner_a, outer_b)]
             pieces += [self._convolved(x, y, width) for x, y in pairs if x and y]
-        values, masses = (
-            np.concatenate([x.values for x in pieces]),
-            np.concatenate([x.masses for x in pieces]),
-        )
+        values = np.concatenate([piece.values for piece in pieces])
+        masses = np.concatenate([piece.masses for piece in pieces])
         return self.trimmed(Law(values, masses, a.exposed + b.exposed), terms, self.grid.top)
 
     def _bands(self, law: Law, widths: Array) -> Iterator[tuple[_Lattice | None, ...]]:

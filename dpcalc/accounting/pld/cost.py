@@ -42,7 +42,7 @@ class Schedule:
 def cheapest(work: Workload) -> Schedule:
     depth = math.log2(work.steps)
     # Unlike steps meet on a grid that is not their own, which adds to the error.
-    extra = 0.4 * (work.pairs > 1)
+    extra = 0.4 if work.pairs > 1 else 0.0
     levels = 1 + 0.6 * depth + extra
     seconds = work.products * _product_seconds(work, levels, depth / 2)
     best = Schedule(fft_steps=1, fft_radix=2, levels=levels, seconds=seconds + work.reach * 2e-6 * work.pairs)
@@ -74,7 +74,7 @@ def _with_ffts(work: Workload, halvings: int, rounds: int, levels: float) -> Sch
     for level in range(rounds):
         jumps = 3 * work.span / math.sqrt(2**halvings * radix**level)
         points = finer * (17 * work.deviation * math.sqrt(radix) + jumps)
-        factors = max(min(work.pairs, left / radix**level), 1 + halvings / 2 * (level == 0))
+        factors = max(min(work.pairs, left / radix**level), 1 + halvings / 2 if level == 0 else 1)
         products = max(min(work.pairs, left / radix ** (level + 1)), 1)
         seconds += (factors + products) * (1.2e-4 + points * 4e-8)
         # Each block errs at every frequency that survives the product, and a narrow peak keeps many.

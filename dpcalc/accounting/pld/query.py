@@ -20,7 +20,7 @@ def delta_above(losses: Losses, epsilon: float) -> float:
 def delta_below(losses: Losses, epsilon: float) -> float:
     """At most the true delta, from losses that bound the truth from below."""
     value, error = _hockey_stick(losses, epsilon)
-    false_alarms = losses.exposed_under_q and losses.exposed_under_q * float(np.exp(epsilon))
+    false_alarms = losses.exposed_under_q * float(np.exp(epsilon)) if losses.exposed_under_q else 0.0
     total = value + max(losses.exposed - false_alarms * (1 + 8 * UNIT), 0.0)
     return max(total * (1 - error) - UNDERFLOW, 0.0)
 
@@ -38,7 +38,8 @@ def epsilon_above(losses: Losses, delta: float) -> float:
             epsilon = max(epsilon, (_log_stray_delta(losses) - math.log(share)) / losses.tilt)
     elif stray > 0 and left > 0:  # The tilt is about the slope of -ln(delta).
         nudge += 2 * stray / left / losses.tilt
-        epsilon += nudge if epsilon else 0
+        if epsilon:
+            epsilon += nudge
     for _ in range(15):
         if delta_above(losses, epsilon) <= delta:
             return epsilon

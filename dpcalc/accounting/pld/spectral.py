@@ -146,7 +146,7 @@ def _window(parts: list[_Tilted], overflow: float) -> tuple[int, int]:
     needed = max(last - first + 1, longest, 8)
     if needed > _MOST_POINTS:
         raise UnfitError
-    eighth = 1 << (needed - 1).bit_length() - 3
+    eighth = 1 << ((needed - 1).bit_length() - 3)
     return first, next(eighth * n for n in (5, 6, 8) if eighth * n >= needed)
 
 

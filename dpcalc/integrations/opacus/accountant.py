@@ -111,7 +111,8 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
 
     def _caught_up(self) -> Accountant:
         """The accountant that answered last, with the steps since, so that it can keep what it composed."""
-        (counted, accountant), self._counted = self._counted, ([], Accountant())
+        counted, accountant = self._counted
+        self._counted = [], Accountant()  # An interrupt leaves no accountant that is half done.
         if (news := _still_to_charge(self.history, counted)) is None:
             news, accountant = self.history, Accountant()
         self._counted = list(self.history), _accountant_of(news, accountant)

@@ -52,7 +52,8 @@ def conflicts(table: StageTable, roles: Roles) -> Iterator[tuple[Setting, str]]:
                 or _other_size(setting, role, stage, training)
                 or _other_clipping(setting, role, stage)
             )
-        if reason or (reason := _other_rate(setting, role, stage) or _other_server(setting, role, stage)):
+        reason = reason or _other_rate(setting, role, stage) or _other_server(setting, role, stage)
+        if reason:
             yield setting, reason
     if training and stage.level == "record" and not _pays_by_epoch_alone(stage, training):
         yield from _larger_batch(table, roles, training)

@@ -198,11 +198,9 @@ def _of_size(name: Words, near: bool) -> Role | None:
         return Role.DEVICES
     if name == words("update freq"):  # fairseq's accumulation.
         return Role.ACCUMULATION
-    if len(rest := counted - words("grad gradient gradients steps step batches iter iters")) == 1:
-        if rest <= _ACCUMULATING and name != {"acc"}:
-            return Role.ACCUMULATION
-        if rest == {"virtual"}:
-            return Role.ACCUMULATION
+    rest = counted - words("grad gradient gradients steps step batches iter iters")
+    if (len(rest) == 1 and rest <= _ACCUMULATING and name != {"acc"}) or rest == {"virtual"}:
+        return Role.ACCUMULATION
     is_batch = name & words("batch minibatch lot") and (len(counted) == 1 or "size" in name)
     if (is_batch or name & words("batchsize bs bsz")) and not name & words("max physical"):
         return Role.BATCH

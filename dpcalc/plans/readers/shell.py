@@ -94,9 +94,10 @@ def _commands(text: str) -> Iterator[_Command]:
             raise InputError(TOO_DEEP)
         elif end := token["end"]:
             if words:
-                blocks += [" ".join(words)] if words[0] in _LOOPS else []
+                if words[0] in _LOOPS:
+                    blocks.append(" ".join(words))
                 # A pipe, a subshell and a job in the background keep their variables to themselves.
-                is_apart = before in ("&&", "||", "|", "(") or end in "|&)"
+                is_apart = before in ("&&", "||", "|", "(") or end in ("|", "&", ")")
                 loop = next(filter(None, blocks), None)
                 yield _Command(words=words, is_conditional=bool(blocks) or is_apart, loop=loop)
             before, words = end if words or end != "\n" else before, []

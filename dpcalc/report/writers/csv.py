@@ -35,4 +35,5 @@ def _cell(value: object) -> object:
     if not isinstance(value, str) or value == "-inf":
         return value
     # A spreadsheet runs a cell that starts like a formula; an apostrophe marks it as text.
-    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + inert(value)
+    is_formula = value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{inert(value)}" if is_formula else inert(value)

@@ -74,7 +74,9 @@ class _Page:
         keys = columns[: table.keys]
         groups: list[list[list[str]]] = []
         for column, padded in list(zip(table.columns, columns, strict=True))[table.keys :]:
-            groups.append([*groups.pop(), padded] if column.attached else [padded])
+            if not column.attached:
+                groups.append([])
+            groups[-1].append(padded)
         panes = [list(keys)]
         for group in groups:
             if self.width and _width([*panes[-1], *group]) > self.width and len(panes[-1]) > len(keys):
