@@ -11,7 +11,7 @@ from dpcalc.files import within
 from dpcalc.options.option import Values, require_known
 from dpcalc.plans.documents import flags_in
 from dpcalc.plans.references import PLACE_KEYS, Reference, Resolver
-from dpcalc.plans.values import HIDDEN_KEYS, as_number, as_truth
+from dpcalc.plans.values import HIDDEN_KEYS, as_number, as_truth, is_off
 from dpcalc.runs import limits
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.samplers import Shuffle
@@ -26,6 +26,8 @@ _DEFAULTS = {
     "auto_find_batch_size": False,
 }
 _ITS_KEYS = ("q", "batch_size", "drop_last", "epochs", "steps")
+_OF_ACCELERATE = ("split_batches", "gradient_accumulation_kwargs")
+"""The keys of `accelerator_config` that change the batch."""
 
 _OWN_LOADER = "The Trainer shuffles, so the plan's sampling holds only if the job replaces its loader."
 _PADDED = (
@@ -126,16 +128,26 @@ def _by_key(found: dict[str, Reference], length: str) -> dict[str, list[Referenc
 def _arguments(section: Reference, resolver: Resolver) -> dict[str, Reference]:
     """Those that the section gives, as keys or as flags."""
     table = section.value if isinstance(section.value, dict) else flags_in(section.value) or {}
-    flags = {f"--{spelling}": name for name in _DEFAULTS for spelling in (name, name.replace("_", "-"))}
+    flags = {key[2:].replace("-", "_"): key for key in map(str, table) if key.startswith("--")}
     # Beside flags, a plain name is a script's variable, which the Trainer does not see.
-    names = flags if flags.keys() & table.keys() else {name: name for name in _DEFAULTS}
+    keys = flags if flags.keys() & _DEFAULTS.keys() else {key: key for key in table}
     found = {
-        name: resolver.usable(name, section.child(key, table[key]))
-        for key, name in names.items()
-        if key in table
+        name: resolver.usable(name, section.child(keys[name], table[keys[name]]))
+        for name in _DEFAULTS
+        if name in keys
     }
     if not found:
         raise InputError(f"{section} has no {BATCH} and no length. Name the arguments' section with `key`.")
-    if HIDDEN_KEYS in table and (missing := [name for name in _DEFAULTS if name not in found]):
-        raise InputError(f"{section} takes keys from elsewhere, which may set {missing[0]}. Write it out.")
+    for name in (name for name in _DEFAULTS if name not in found):
+        if HIDDEN_KEYS in table or "config" in flags:
+            raise InputError(f"{section} takes keys from elsewhere, which may set {name}. Write it out.")
+        # A first word alone, such as --max, is the start of too many of the Trainer's flags.
+        if short := [flag for start, flag in flags.items() if "_" in start and name.startswith(start)]:
+            raise InputError(f"The job may take {short[0]} in {section.path} for --{name}. Write that out.")
+    accelerate = table.get(keys.get("accelerator_config", "")) or {}
+    if not isinstance(accelerate, dict) or not all(is_off(accelerate.get(key)) for key in _OF_ACCELERATE):
+        raise InputError(
+            f"The accelerator_config of {section} can change the batch. In place of `huggingface`, give "
+            "the `batch_size` of one update and the `steps`."
+        )
     return found

@@ -28,7 +28,7 @@ def stage_of(arguments, **changes):
 @pytest.mark.parametrize(
     "arguments",
     [
-        {BATCH: 8},
+        {BATCH: 8, "accelerator_config": {"split_batches": False}},
         {BATCH: 4, ACCUMULATION: 3, "num_train_epochs": 2},
         {BATCH: 4, ACCUMULATION: 3, "num_train_epochs": 1.3},
         {BATCH: 5, ACCUMULATION: 2, "num_train_epochs": 2, "dataloader_drop_last": True},
@@ -82,6 +82,23 @@ def test_arguments_in_any_format(name, text, key):
     assert (stage.batch_size, stage.steps) == (8, 21)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.sh", f"python fit.py --{BATCH} 4 --max_st 5000", "for --max_steps"),
+        ("a.sh", f"python fit.py --{BATCH} 4 --config long.yaml", "from elsewhere"),
+        ("a.sh", f"python fit.py --{BATCH} 4 --accelerator_config a.json", "can change the batch"),
+        ("a.py", f"args = dict(BASE, {BATCH}=4)", "from elsewhere"),
+        ("a.py", f"class args(Base):\n  {BATCH} = 4", "from elsewhere"),
+        ("a.py", f"args = TrainingArguments({BATCH}=4)\nargs.set_training(batch_size=1)", "has no"),
+    ],
+)
+def test_a_default_that_the_job_may_replace_is_refused(name, text, cause):
+    Path(name).write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_plan(plan({}, huggingface={"file": name} | ({"key": "args"} if name == "a.py" else {})))
+
+
 @pytest.mark.parametrize("sampling", ["poisson", "shuffle"])
 def test_a_launcher_with_more_devices_raises_an_alarm(sampling):
     Path("a.sh").write_text(f"torchrun --nproc_per_node 4 fit.py --{BATCH} 4")
@@ -94,6 +111,8 @@ def test_a_launcher_with_more_devices_raises_an_alarm(sampling):
     [
         ({"train": {BATCH: 4}}, {}, "section"),
         ({BATCH: 4, "auto_find_batch_size": True}, {}, "restarts"),
+        ({BATCH: 4, "accelerator_config": {"split_batches": True}}, {}, "can change the batch"),
+        ({BATCH: 4, "accelerator_config": {"gradient_accumulation_kwargs": {"num_steps": 2}}}, {}, "change"),
         ({BATCH: "auto"}, {}, BATCH),
         ({BATCH: 4, "max_steps": None}, {}, "empty"),
         ({BATCH: 4}, {"devices": None}, "devices"),

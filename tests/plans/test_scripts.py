@@ -74,7 +74,7 @@ def test_a_flag_is_what_the_shell_passes(script):
         ("N=1.5\npython a.py --noise '$N'", "computed"),
         *(
             (f"N=1.5\n{change}\npython a.py --noise $N", "computed")
-            for change in ("N=2", "N+=1", "read N", "((N--))", "source more.sh", "f() { N=0; }; f")
+            for change in ("N=2", "N+=1", "read N", "mapfile N", "((N--))", "source b.sh", "f() { N=0; }; f")
         ),
         ("[ -z $N ] && N=1.5\npython a.py --noise $N", "computed"),
         ("if x; then\nN=1.5\nfi\npython a.py --noise $N", "computed"),
@@ -110,6 +110,8 @@ def test_both_spellings_of_a_flag_are_one():
         ('python a.py --noise 1.5 "$@"', "$@"),
         ("python a.py --noise 1.5 $EXTRA", "$EXTRA"),
         ("for seed in 1 2; do\npython a.py --noise 1.5 --seed $seed\ndone", "loop"),
+        ("time for seed in 1 2; do python a.py --noise 1.5; done", "loop"),
+        ("python a.py --noise 1.5\npython a.py", "loop"),
         ("fit() { python a.py --noise 1.5; }\nfit; fit", "loop"),
         ("function fit {\npython a.py --noise 1.5\n}\nfit; fit", "loop"),
         ("seq 3 | xargs -n1 python a.py --noise 1.5 --seed", "loop"),
@@ -162,6 +164,7 @@ def test_a_python_literal(code, key):
         "C[name] = 2",
         "del C['noise']",
         "C.update(other)",
+        "C.set_noise(0)",
         "exec(open('more.py').read())",
         "globals()['C'] = {}",
         "setattr(C, 'noise', 0)",
@@ -185,11 +188,12 @@ def test_a_python_value_that_is_changed_is_refused(change):
         ("C = {'noise': 3 / 2}", "computed"),
         ("C = {'noise': 1.5, **more}", "computed"),
         ("C = {'noise': float(os.environ['N'])}", "computed"),
+        ("try:\n  from local import C\nexcept ImportError:\n  C = {'noise': 1.5}", "changed"),
         ("C = {'noise': 1.5", "not valid Python"),
         ("C = 1".encode("utf-16"), "not valid Python"),
         ("C = " + "-" * 100_000 + "1", "nested"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_python_that_is_no_literal_is_refused(code, cause):
     with pytest.raises(InputError, match=cause):
@@ -209,6 +213,11 @@ def test_python_that_is_no_literal_is_refused(code, cause):
 )
 def test_the_rest_of_a_python_file_is_watched(code, key):
     assert_alarm(plan("a.py", f"class C:\n  noise = 1.5\n{code}", key="C.noise"), key)
+
+
+def test_a_flag_that_the_code_sets_again_is_watched():
+    code = "p.add_argument('--level', default=1.5)\nargs = p.parse_args()\nargs.level = 0.1"
+    assert_alarm(plan("a.py", code, flag="--level"), "args.level")
 
 
 @pytest.mark.parametrize("alias", ["${a}", "${..a}", "${.b}", "${c[1]}", "${c.1}"])

@@ -184,7 +184,9 @@ def _concerns(
                 readers[section].add(use.stage)
             if use.name in _NOISE_KEYS and (section or len(use.reference.keys) == 1):
                 holds_noise.add(section)
-    noise_names = {use.reference.keys[-1] for use in uses if use.name in ("sigma", "noise_multiplier")}
+    noise_names = {
+        words(str(use.reference.keys[-1])) for use in uses if use.name in ("sigma", "noise_multiplier")
+    }
     if any(use.name == "budget" for use in uses):
         readers[()] |= stages
     if not any(readers.values()):
@@ -206,8 +208,9 @@ def _concerns(
         if isinstance(setting.value, Unclear) and setting.value.in_code:
             continue
         role = role_of(setting, beside_noise=keys[:-1] in holds_noise)
-        # A subclass or a call sets a name of a Python file again, in a section of its own.
-        if role is None and setting.written.path.suffix.lower() == ".py" and keys[-1] in noise_names:
+        # A subclass, a call or `args.noise = 0` sets a name of a Python file again, in another section.
+        is_python = setting.written.path.suffix.lower() == ".py"
+        if role is None and is_python and words(str(keys[-1])) in noise_names:
             role = Role.NOISE
         if role:
             yield from ((stage, setting, role) for stage in readers[section])

@@ -13,8 +13,13 @@ from dpcalc.plans.values import HIDDEN_KEYS, TOO_DEEP, Unclear, given_twice
 
 Table = dict[str, object]
 
-_CHANGING = ("update", "pop", "clear", "append", "extend", "insert", "remove", "merge", "override", "load")
+_CHANGING = (
+    *("update", "pop", "clear", "append", "extend", "insert", "remove"),
+    *("merge", "override", "load", "set"),
+)
 _CHANGED = Unclear(reason="is changed by other code of the file")
+_INHERITED: Table = {HIDDEN_KEYS: replace(_CHANGED, in_code=True)}
+"""The start of a table that may have more keys than the file shows."""
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -46,6 +51,7 @@ def parse(content: bytes) -> Table:
 class _Module:
     def __init__(self, tree: ast.Module) -> None:
         self.table: Table = {}
+        self.imported: set[str] = set()
         self.functions: list[tuple[_Function, _Scope]] = []
         self._visit(tree, _Scope(table=self.table))
         # A function can run at any time, so what it sets comes after all else. The list grows on the way.
@@ -60,6 +66,7 @@ class _Module:
                 self.functions.append((node, scope))
             case ast.ClassDef():
                 inner = _inner(node, scope)
+                inner.table.update(_INHERITED if node.bases else {})
                 for statement in node.body:
                     self._visit(statement, inner)
             case ast.Assign(targets=[target], value=value) | ast.AnnAssign(target=target, value=value):
@@ -67,11 +74,11 @@ class _Module:
                     self._assign(target, self._value(value, scope), scope)
             case ast.ImportFrom(names=[ast.alias(name="*")]):
                 scope.table.update(dict.fromkeys(scope.table, _CHANGED))
-            case ast.alias() if (name := node.asname or node.name) in scope.table:
-                scope.table[name] = _CHANGED
-            case ast.Name(ctx=ast.Store() | ast.Del()) | ast.Attribute(ctx=ast.Store() | ast.Del()):
-                self._assign(node, _computed(node, scope), scope)
-            case ast.Subscript(ctx=ast.Store() | ast.Del()):
+            case ast.alias():
+                self.imported.add(name := node.asname or node.name)
+                if name in scope.table:
+                    scope.table[name] = _CHANGED
+            case ast.Name() | ast.Attribute() | ast.Subscript() if not isinstance(node.ctx, ast.Load):
                 self._assign(node, _computed(node, scope), scope)
             case ast.Call():
                 self._call(node, scope)
@@ -135,7 +142,8 @@ class _Module:
             case ast.Call() if _callee(node) == "dict" or _callee(node)[:1].isupper():
                 for argument in node.args:
                     self._visit(argument, replace(scope, in_code=True))
-                return self._keywords(node, scope)
+                is_copy = _callee(node) == "dict" and node.args
+                return (_INHERITED if is_copy else {}) | self._keywords(node, scope)
         self._visit(node, scope)
         return _computed(node, scope)
 
@@ -159,6 +167,8 @@ class _Module:
             self._spoil(target, scope)
             return
         table = self._table_of(keys[0], scope)
+        if table is self.table and len(keys) == 1 and keys[0] in self.imported:
+            value = replace(_CHANGED, in_code=True)  # As after `except ImportError`, either can count.
         is_setting = (len(keys) > 1 and keys[0] != "self") or table is not scope.table
         if is_setting and isinstance(value, Unclear):
             value = replace(value, in_code=False)
@@ -231,7 +241,7 @@ def _table_in(table: Table, key: str) -> Table:
     """The table at `key`. What was there in its place may have had keys of its own."""
     if isinstance(inner := table.get(key), dict):
         return inner
-    fresh: Table = {HIDDEN_KEYS: replace(_CHANGED, in_code=True)} if key in table else {}
+    fresh: Table = dict(_INHERITED) if key in table else {}
     table[key] = fresh
     return fresh
 

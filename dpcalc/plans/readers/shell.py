@@ -32,6 +32,7 @@ _SLURM_COUNTS = re.compile(
 )
 _REPEATS = "so the job may run many times"
 _LOOPS = ("for", "while", "until", "select")
+_SETTING = ("read", "readarray", "mapfile", "let", "unset", "getopts")
 _DECLARING = ("export", "local", "readonly", "declare", "typeset")
 
 
@@ -87,7 +88,7 @@ def _commands(text: str) -> Iterator[_Command]:
                 words = [] if is_function else words
             elif word in ("fi", "esac", "}", "done") and not words:
                 del blocks[-1:]
-            elif not is_redirected and (words or word not in ("then", "else", "elif", "do")):
+            elif not is_redirected and (words or word not in ("then", "else", "elif", "do", "time")):
                 words.append(word.replace("\\\n", ""))
             is_redirected = False
         elif len(blocks) > MOST_DEPTH:
@@ -109,6 +110,8 @@ class _Script:
         self.is_file = is_file
         self.variables: dict[str, list[str]] = {}
         """The words of those that are known so far."""
+        self.programs: set[str] = set()
+        """The Python files that it has run so far."""
         self.room = MOST_EXPANDED
         commands = list(_commands("\n".join(_code_lines(text))))
         self.unsure = _unsure_variables(commands)
@@ -147,7 +150,10 @@ class _Script:
     def _arguments(self, words: list[str], command: _Command) -> None:
         if not any(word.startswith("--") or _OVERRIDE.fullmatch(word) for word in words):
             words = words if any("python" in word for word in words) else []
-        if words and (repeater := command.loop or _repeater(words)):
+        program = next((word for word in words if word.endswith(".py")), "")
+        again = program if program in self.programs else None
+        self.programs.add(program)
+        if words and (repeater := command.loop or _repeater(words) or again):
             self.table["loop"] = Hazard(reason=_REPEATS, text=repeater)
         is_cut_off = self.is_file and bool(words) and words[0].startswith("-")
         is_value, has_flags = False, False
@@ -217,7 +223,7 @@ def _unsure_variables(commands: list[_Command]) -> set[str]:
                 unsure.add(name)
             assigned.add(name)
         first, text = "".join(rest[:1]), " ".join(rest)
-        if first in ("read", "let", "unset", "getopts", *_LOOPS) or "((" in text or "printf -v" in text:
+        if first in (*_SETTING, *_LOOPS) or "((" in text or "printf -v" in text:
             unsure.update(re.findall(r"(?<![$\w{])[A-Za-z_]\w*", text))
         elif first in ("source", ".", "eval") and "activate" not in text:
             unsure |= assigned
