@@ -69,14 +69,14 @@ def audit(build: str | Callable[[], object], **options: Unpack[AuditOptions]) ->
         run = _stated_run(values, found.dataset_size)
         meter = meter_for(run, values)
     accounted = run.stages[index] if run else None
-    outcomes = {finding.passed for finding in found.findings}
+    outcomes = {finding.check: finding.passed for finding in found.findings}
     has_length = plan or values.keys() & {"epochs", "steps"}
     return AuditResult(
-        passed=False if False in outcomes else None if None in outcomes else True,
+        passed=False if False in outcomes.values() else None if None in outcomes.values() else True,
         sigma=stage.sigma,
         sigma_measured=found.sigma,
         sampling=stage.sampler.name,
-        sampling_measured=found.sampler.name if found.sampler else None,
+        sampling_measured=found.sampler.name if found.sampler and outcomes["sampling"] is not None else None,
         q=accounted.q if isinstance(accounted, DpSgd) else None,
         batch_size_measured=found.batch_size,
         dataset_size=found.dataset_size,
@@ -123,10 +123,13 @@ def _epsilon_measured(found: "Audit", run: Run, index: int, meter: Meter) -> flo
     stage = run.stages[index]
     assert isinstance(stage, DpSgd)
     failed = {finding.check for finding in found.findings if finding.passed is False}
-    if failed.difference(_HAVE_AN_EPSILON) or (found.sigma is not None and found.sigma < limits.SIGMA.least):
+    if failed.difference(_HAVE_AN_EPSILON) or ("sigma" in failed and found.is_unclipped):
         return math.inf
-    if found.sigma is None or found.sampler is None or run.clients:
+    unchecked = {finding.check for finding in found.findings if finding.passed is None}
+    if found.sigma is None or "sigma" in unchecked or found.sampler is None or run.clients:
         return None
+    if found.sigma < limits.SIGMA.least:
+        return math.inf
     stage = replace(stage, sigma=min(found.sigma, limits.SIGMA.most), sampler=found.sampler)
     if "batch-size" in failed:
         if not found.dataset_size:

@@ -55,7 +55,6 @@ def users_code(name: str, advice: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)[2:]
         own = [frame for frame in frames if generators.is_users(frame.filename)]
-        own = [frame for frame in own if Path(frame.filename).parent != Path(__file__).parent]
         place = f" at line {own[-1].lineno} of {Path(own[-1].filename).name}" if own else ""
         is_safe = isinstance(error, ImportError | NameError | OSError | DpcalcError)
         words = f" ({error})" if is_safe else ""
@@ -80,8 +79,10 @@ class Bench:
         self.pool, self.batch_size = ranks.of_first(_pool(job.loader))
         """Ordinary records, and the size of a large batch of the loader's."""
         self._start = {name: tensor.detach().clone() for name, tensor in _tensors(job.model).items()}
-        self.names, self.calls = self._find_weights()
+        self.names, self.calls, optimizers = self._find_weights()
         """The tensors that train, and the calls of `step` that make one update."""
+        # Optimisers that have none of the model's tensors train copies, as in mixed precision.
+        self.trains_other_tensors = optimizers.trains_others() and bool(optimizers.gradients)
         self.sizes = [self._start[name].numel() for name in self.names]
         self.shapes = [tuple(self._start[name].shape) for name in self.names]
         for name in self.names:
@@ -184,7 +185,7 @@ class Bench:
             tensors[name].data.copy_(self._start[name])
         return tensors
 
-    def _find_weights(self) -> tuple[list[str], int]:
+    def _find_weights(self) -> tuple[list[str], int, OptimizerSteps]:
         job = self.build()
         self._restored(job.model, self._start)
         weights = dict(job.model.named_parameters())
@@ -195,9 +196,8 @@ class Bench:
             weights = dict(job.model.named_parameters())
             changed = {name for name, weight in weights.items() if not weight.equal(self._start[name])}
             if changed or optimizers.gradients:
-                return [
-                    name for name, each in weights.items() if each.requires_grad or name in changed
-                ], calls
+                names = [name for name, each in weights.items() if each.requires_grad or name in changed]
+                return names, calls, optimizers
         raise InputError(
             f"{_MOST_CALLS} calls of `step` left the model as it was. Return the model that `step` trains."
         )

@@ -24,6 +24,8 @@ _ESTIMATED = "The data set's size was estimated from the batches. Give `dataset_
 class Audit:
     findings: list[Finding]
     sigma: float | None
+    is_unclipped: bool
+    """Whether what a record adds was not seen to stop growing."""
     sampler: Sampler | None
     """One that fits the loader's batches."""
     batch_size: float
@@ -50,6 +52,7 @@ def run_audit(build: str | Callable[[], object], declared: Declaration) -> Audit
         return Audit(
             findings=sorted(findings, key=lambda finding: finding.check != "sigma"),
             sigma=step.sigma,
+            is_unclipped=step.is_unclipped,
             sampler=sampler,
             batch_size=float(drawn.sizes.max() if has_public_sizes else drawn.sizes.mean()),
             dataset_size=records,

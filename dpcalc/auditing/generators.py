@@ -1,6 +1,7 @@
 """Finding the random generators that a step can reach, so that they can be seeded."""
 
 import gc
+import os
 import random
 import sys
 import sysconfig
@@ -8,6 +9,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterable
 from itertools import chain
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -19,7 +21,8 @@ Generator = Any
 
 _KINDS = (torch.Generator, np.random.BitGenerator, random.Random)
 _LEAVES = (str, bytes, int, float, torch.Tensor, np.ndarray, random.SystemRandom)
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_OWN = f"{Path(__file__).parents[1]}{os.sep}"
+_LIBRARIES = (_OWN, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 _MOST_OBJECTS = 20_000
 
 

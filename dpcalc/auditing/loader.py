@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sized
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,20 +11,20 @@ from numpy.typing import NDArray
 from torch.utils.data import DataLoader, IterableDataset
 
 from dpcalc.auditing import ranks
-from dpcalc.auditing.bench import Bench, batches_of, iterate
+from dpcalc.auditing.bench import Bench, JobError, batches_of, iterate
 
 Records = NDArray[np.int64]
 _BATCHES = 600
 _EPOCHS = 3
 _MOST_RECORDS = 50_000
 """Of one epoch, where each record has to be loaded."""
+_MOST_INDICES = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Drawn:
     epochs: list[list[Records]]
     """The batches of each update. A long epoch is cut short."""
-    are_whole: bool
     are_indices: bool
     """If not, records are known by their content, so equal ones look like one."""
     dataset_size: int | None
@@ -50,16 +50,16 @@ class Drawn:
 def draw(bench: Bench) -> Drawn:
     loader = bench.build().loader
     epochs: list[list[Records]] = []
-    are_whole = True
-    while len(epochs) < _EPOCHS or (sum(map(len, epochs)) < _BATCHES and _is_cheap(loader, epochs)):
-        epoch, is_whole = _epoch(loader)
+    are_indices = _has_indices(loader)
+    most = _MOST_INDICES if are_indices else _MOST_RECORDS
+    while len(epochs) < _EPOCHS or not _is_enough(list(chain.from_iterable(epochs)), most):
+        epoch = _epoch(_records_of(loader, by_index=are_indices), most)
         if not epoch:  # A generator serves only once.
             loader = bench.build(seed=len(epochs)).loader
-            epoch, is_whole = _epoch(loader)
+            epoch = _epoch(_records_of(loader, by_index=are_indices), most)
             if epochs and len(epoch) == len(epochs[0]) and all(map(np.array_equal, epoch, epochs[0])):
                 break
         epochs.append(epoch)
-        are_whole &= is_whole
         if not epoch:
             break
     # An update holds the batches of each rank, and of each call of a step that accumulates.
@@ -70,42 +70,52 @@ def draw(bench: Bench) -> Drawn:
     dataset = getattr(loader, "dataset", None)
     return Drawn(
         epochs=[_grouped(epoch, bench.calls) for epoch in joined],
-        are_whole=are_whole,
-        are_indices=_index_sampler(loader) is not None,
+        are_indices=are_indices,
         dataset_size=len(dataset) if isinstance(dataset, Sized) else None,
     )
 
 
-def _is_cheap(loader: Any, epochs: list[list[Records]]) -> bool:
-    records = sum(len(batch) for epoch in epochs for batch in epoch)
-    return records < _MOST_RECORDS * (1 if _index_sampler(loader) is None else 20)
+def _is_enough(batches: list[Records], most: int) -> bool:
+    return len(batches) >= _BATCHES or sum(map(len, batches)) >= most
 
 
-def _epoch(loader: Any) -> tuple[list[Records], bool]:
+def _epoch(drawn: Iterator[Any], most: int) -> list[Records]:
     batches: list[Records] = []
-    most, records = _MOST_RECORDS * (1 if _index_sampler(loader) is None else 20), 0
-    for batch in _records_of(loader):
-        if len(batches) >= _BATCHES or (records > most and len(batches) >= 20):
-            return batches, False
+    records = 0
+    for batch in islice(drawn, _BATCHES):
         batches.append(np.asarray(batch, dtype=np.int64).reshape(-1))
         records += len(batch)
-    return batches, True
+        if records > most and len(batches) >= 20:
+            break
+    return batches
 
 
-def _records_of(loader: Any) -> Iterator[Any]:
-    if (sampler := _index_sampler(loader)) is None:
+def _records_of(loader: Any, *, by_index: bool) -> Iterator[Any]:
+    if not by_index:
         return (batch.fingerprints() for batch in batches_of(loader))
     # An index past the end is padding, as `dpcalc.samplers.TruncatedPoisson` adds it.
     end = len(loader.dataset) if isinstance(loader.dataset, Sized) else np.inf
-    return (batch[batch < end] for batch in map(np.asarray, iterate(sampler)))
+    return (batch[batch < end] for batch in map(np.asarray, iterate(_index_sampler(loader))))
+
+
+def _has_indices(loader: Any) -> bool:
+    """Whether it is a plain `DataLoader`, that makes no more than one record of an index."""
+    if getattr(type(loader), "__iter__", None) is not DataLoader.__iter__:
+        return False
+    if isinstance(loader.dataset, IterableDataset) or loader.batch_sampler is None:
+        return False
+    # By the difference, as a `collate_fn` may pad a batch.
+    probe = DataLoader(loader.dataset, batch_sampler=[[0, 1, 2], [0, 1, 2, 3]], collate_fn=loader.collate_fn)
+    try:
+        three, four = map(len, batches_of(probe))
+    except JobError:  # Its indices are of its own kind, or it needs its workers.
+        return False
+    return four - three <= 1
 
 
 def _index_sampler(loader: Any) -> Any:
-    """What draws the indices of a plain `DataLoader`'s batches, or None."""
-    if getattr(type(loader), "__iter__", None) is not DataLoader.__iter__:
-        return None
-    sampler: Any = None if isinstance(loader.dataset, IterableDataset) else loader.batch_sampler
     # Opacus's BatchMemoryManager cuts each batch into parts, which make one update together.
+    sampler = loader.batch_sampler
     return sampler.sampler if type(sampler).__name__ == "BatchSplittingSampler" else sampler
 
 

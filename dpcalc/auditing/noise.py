@@ -17,7 +17,8 @@ Array = NDArray[np.float64]
 STEPS = 24
 """Of one job, where its updates do not depend on its past."""
 LEADING = 1024
-"""A larger tensor is sampled at so many first weights, and at as many spread over the rest."""
+"""A larger tensor is sampled at so many first weights, at as many spread over all, and at as many of
+those that records move."""
 _STEPS_WITH_MEMORY = 3
 
 
@@ -60,9 +61,9 @@ class Noise:
 
 
 class NoiseSampler:
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, moved: torch.Tensor) -> None:
         self.bench = bench
-        places = list(map(_sampled, bench.sizes))
+        places = list(map(_sampled, bench.of_tensors(moved)))
         starts = accumulate(bench.sizes, initial=0)
         self.places = torch.cat([each + start for each, start in zip(places, starts, strict=False)])
         ends = list(accumulate(map(len, places), initial=0))
@@ -77,8 +78,11 @@ class NoiseSampler:
             batches = (other if step in others_at else batch for step in range(steps))
             return np.stack([each.values[self.places].numpy() for each in self.bench.run(batches, control)])
 
+        marked = run(STEPS, 0, STEPS - 1)
+        if (marked[1:-1] == run(1)).all() and (marked[-1] == marked[0]).all():
+            return
         plain = run(STEPS)
-        echo = run(STEPS, 0, STEPS - 1) - plain
+        echo = marked - plain
         if not (energy := echo[0] @ echo[0]):
             return
         gains = echo @ echo[0] / energy
@@ -141,7 +145,8 @@ def relative_scales(bench: Bench, batch: Batch) -> Array | None:
     return scales if scales.any() else None
 
 
-def _sampled(size: int) -> torch.Tensor:
-    if size <= 2 * LEADING:
-        return torch.arange(size)
-    return torch.cat([torch.arange(LEADING), LEADING + torch.arange(LEADING) * (size - LEADING) // LEADING])
+def _sampled(moved: torch.Tensor) -> torch.Tensor:
+    """Records move few rows of a large embedding, and an even spread could miss them all."""
+    every = torch.arange(len(moved))
+    spread = [each[:: len(each) // LEADING + 1] for each in (every[LEADING:], every[moved])]
+    return torch.from_numpy(np.unique(torch.cat([every[:LEADING], *spread])))

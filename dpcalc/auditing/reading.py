@@ -29,6 +29,14 @@ class OptimizerSteps:
         groups = (group for each in self._optimizers for group in each.param_groups)
         return torch.tensor([float(group.get("lr") or 0) for group in groups], dtype=torch.float64)
 
+    def trains_others(self) -> bool:
+        """Whether an optimiser has a trainable tensor that is not among `weights`."""
+        known = set(map(id, self._weights))
+        groups = (group for each in self._optimizers for group in each.param_groups)
+        return any(
+            each.requires_grad and id(each) not in known for group in groups for each in group["params"]
+        )
+
     def _start(self, optimizer: Optimizer, *_: object) -> None:
         self._optimizers.append(optimizer)
         stepped = {id(weight) for group in optimizer.param_groups for weight in group["params"]}

@@ -16,7 +16,7 @@ from dpcalc.runs.samplers import SAMPLERS, BallsInBins, Fixed, Poisson, Sampler,
 
 _LEAST_BATCHES = 20
 _LEAST_REPEATS = 200
-_UNKNOWN = "The loader is no plain DataLoader, so records are known only by their content."
+_UNKNOWN = "The loader's indices cannot be followed, so records are known only by their content."
 
 
 @dataclass(frozen=True)

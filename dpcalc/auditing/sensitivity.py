@@ -89,14 +89,18 @@ class Contributions:
     def independence(self) -> Finding:
         """Swapping one record for another must change the update alike, whatever else is in the batch."""
         worst = 0.0
+        unrefuted = Finding("independence", True, "A record's contribution is the same in any company.")
         for batches, control in self._swaps():
-            with suppress(JobError):
+            try:
                 a, b, c, d = (self.bench.update(batch, control) for batch in batches)
-                rounding = 2 * max(each.rounding for each in (a, b, c, d))
-                worst = max(worst, float((a.values - b.values - c.values + d.values).norm()) - rounding)
+            except JobError as error:
+                unrefuted = Finding("independence", None, f"With a record in other company, {error.cause}")
+                continue
+            rounding = 2 * max(each.rounding for each in (a, b, c, d))
+            worst = max(worst, float((a.values - b.values - c.values + d.values).norm()) - rounding)
         share = worst / ranks.count() / self.largest.norm
         if share <= _COUPLING:
-            return Finding("independence", True, "A record's contribution is the same in any company.")
+            return unrefuted
         layers = [name for name, each in self.bench.build().model.named_modules() if _mixes_records(each)]
         return Finding(
             "independence",

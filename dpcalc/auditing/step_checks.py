@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 
@@ -27,8 +28,12 @@ _FIXED_SEED = (
     "it, and then no epsilon holds. Let the operating system seed the real job."
 )
 _NOT_ADDITIVE = (
-    "The update is not the noisy sum times a constant, so its noise cannot be measured. If the step applies "
-    "Adam by hand or clips after the noise, give the noisy gradient to a torch optimiser instead."
+    "The update is not the noisy sum times a constant, so neither its noise nor its clipping was checked. If "
+    "the step applies Adam by hand or clips after the noise, give the noisy gradient to a torch optimiser."
+)
+_OTHER_TENSORS = (
+    "An optimiser also trains tensors that the model lacks. Return a model that holds them all, such as an "
+    "nn.ModuleList."
 )
 
 
@@ -38,9 +43,9 @@ class StepAudit:
     def __init__(self, bench: Bench, declared: Declaration, sizes: set[int] | None) -> None:
         self.bench, self.declared, self.sizes = bench, declared, sizes
         self.sigma: float | None = None
+        self.is_unclipped = False
         self.notes: list[str] = []
         self.records = Contributions(bench, keeps_size=sizes is not None)
-        self.sampler = NoiseSampler(bench)
         self.full = bench.pool.take(bench.batch_size)
         self._read_where_the_noise_is()
         first, second = bench.update(self.full), bench.update(self.full)
@@ -55,9 +60,10 @@ class StepAudit:
             yield Finding("sigma", None, _NOT_ADDITIVE)
             return
         records.search()
+        self.sampler = NoiseSampler(bench, records.moved)
         if self.replays:
-            worst = records.largest
-            self.sampler.allow_for_memory(self.usual, self._with(worst.record), worst.control)
+            other = _with(self._unlike_record, self.usual)
+            self.sampler.allow_for_memory(self.usual, other, records.largest.control)
         elif not bench.reads_gradients:
             self.sampler.steps = 1
         relative = relative_scales(bench, self.usual) if self.replays else None
@@ -91,7 +97,7 @@ class StepAudit:
             return
         measure = sigma.replayed if self.replays else sigma.averaged
         measured = measure(records, deviations, most)
-        self.sigma = measured.estimate
+        self.sigma, self.is_unclipped = measured.estimate, self.replays and not measured.has_bound
         yield sigma.judge(measured, self.declared, noise.seen[0].gaussians / sum(bench.sizes))
 
     def _read_where_the_noise_is(self) -> None:
@@ -114,9 +120,16 @@ class StepAudit:
                 return batch
         return self.full
 
-    def _with(self, record: Batch) -> Batch:
-        """The usual batch, with `record` in the place of one of its own."""
-        return record + self.usual.take(len(self.usual) - 1, start=1)
+    @cached_property
+    def _unlike_record(self) -> Batch:
+        """One that changes the usual batch's update, which the worst does not if it is already there."""
+        records = [self.records.largest.record, *(self.bench.pool.take(1, start) for start in (1, 2))]
+        return max(records, key=lambda record: self._change_by(record, self.usual))
+
+    def _change_by(self, record: Batch, batch: Batch) -> float:
+        control = self.records.largest.control
+        first, second = (self.bench.update(each, control).values for each in (batch, _with(record, batch)))
+        return float((first - second).norm())
 
     def _is_readable(self) -> bool:
         if self.replays:
@@ -166,6 +179,8 @@ class StepAudit:
                 f"Records move weights of {named(lacking)} that get no fresh noise.",
                 "The noise skips a tensor, or the weights whose gradient is 0 or None. Add it to all.",
             )
+        if self.bench.trains_other_tensors:
+            return Finding("every-tensor", None, _OTHER_TENSORS)
         idle = [name for name, count in zip(names, noise.counts, strict=True) if not count]
         unused = f" No record moved {named(idle)}." if idle else ""
         return Finding(
@@ -175,7 +190,7 @@ class StepAudit:
     def _noise_scale(self) -> Finding:
         """The noise must be the same for any batch or, where sizes are public, in proportion to a record."""
         bench, usual = self.bench, self.usual
-        batches = {"an extreme record": self._with(self.records.largest.record)} if self.replays else {}
+        batches = {"an extreme record": _with(self.records.largest.record, usual)} if self.replays else {}
         sizes = {min(self.sizes)} if self.sizes else {max(bench.batch_size // 2, 2), bench.batch_size}
         if self.replays or not self.sizes:
             batches |= {
@@ -202,19 +217,14 @@ class StepAudit:
         """The noise with `batch` over the usual noise, or None if they cannot be told apart."""
         bench, weight = self.bench, 1.0
         if self.sizes and len(batch) != len(self.usual):
-            weight = self._weight_of_a_record(batch) / (self._weight_of_a_record(self.usual) or math.nan)
+            record = self._unlike_record
+            weight = self._change_by(record, batch) / (self._change_by(record, self.usual) or math.nan)
         if self.replays:
             usual, other = held_noise(bench, self.usual), held_noise(bench, batch) / weight
             if (other - usual).norm() < 0.01 * usual.norm():
                 return None
         ratio, differs = noise_tests.ratio_of(self.sampler.sample(batch, 400, 4), self.noise, weight)
         return ratio if differs else None
-
-    def _weight_of_a_record(self, batch: Batch) -> float:
-        worst = self.records.largest
-        swapped = worst.record + batch.take(len(batch) - 1, start=1)
-        first, second = (self.bench.update(each, worst.control).values for each in (batch, swapped))
-        return float((first - second).norm())
 
     def _empty_batch(self) -> Iterator[Finding]:
         try:
@@ -260,3 +270,8 @@ class StepAudit:
         if not self.replays:
             return Finding("fresh-ranks", None, _NOT_REPLAYED)
         return Finding("fresh-ranks", True, f"No two of the {ranks.count()} ranks add the same noise.")
+
+
+def _with(record: Batch, batch: Batch) -> Batch:
+    """The batch, with `record` in the place of its first."""
+    return record + batch.take(len(batch) - 1, start=1)

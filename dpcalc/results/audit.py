@@ -25,7 +25,8 @@ class AuditResult(Result):
     epsilon: float | None
     """What the declaration spends in `epochs`, with a plan's other stages."""
     epsilon_measured: float | None
-    """The same at the measured values, so an estimate. Infinite where a fault leaves no bound."""
+    """The same at the measured values, so an estimate. Infinite where a fault leaves no bound, and None
+    where sigma could not be checked."""
     delta: float | None
     build: str
     plan: str | None

@@ -3,6 +3,7 @@
 import math
 import os
 import secrets
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -24,6 +25,10 @@ def tokens(length=6, words=30):
     generator = torch.Generator().manual_seed(1)
     inputs = torch.randint(words, (RECORDS, length), generator=generator)
     return inputs, torch.randint(3, (RECORDS,), generator=generator)
+
+
+def linear():
+    return nn.Linear(12, 16)
 
 
 def mlp(*middle):
@@ -82,6 +87,19 @@ def vmapped(model, x, y):
 
     each = torch.func.vmap(torch.func.grad(loss), (None, 0, 0), randomness="different")
     return list(each(weights, x, y).values())
+
+
+def by_layers(model, x, y):
+    """For a sequence of layers, with one backward pass, as hooks do it."""
+    values = list(accumulate(model, lambda value, layer: layer(value), initial=x))
+    places = [place for place, layer in enumerate(model) if isinstance(layer, nn.Linear)]
+    loss = functional.cross_entropy(values[-1], y, reduction="sum")
+    errors = torch.autograd.grad(loss, [values[place + 1] for place in places])
+    return [
+        each
+        for place, error in zip(places, errors, strict=True)
+        for each in (error[:, :, None] * values[place].detach()[:, None, :], error)
+    ]
 
 
 def by_formula(model, x, y):
@@ -181,10 +199,10 @@ def without_optimizer(momentum=0.0, decay=0.0, schedule=1.0, rule=lambda velocit
 
 def by_hand(
     *,
-    model=mlp,
+    model=linear,
     data=table,
     loader=Poisson,
-    gradients=looped,
+    gradients=by_formula,
     clip=clip_each,
     noise=from_torch,
     scale=lambda **_: 1,
@@ -192,7 +210,7 @@ def by_hand(
     update=with_optimizer(),  # noqa: B008
     before=lambda **_: None,
 ):
-    """`before` may return True, to skip the step."""
+    """The default model is the quickest to audit. `before` may return True, to skip the step."""
 
     def build():
         built, draw, steps = model(), noise(), []
@@ -216,7 +234,7 @@ def by_hand(
 
 def with_opacus(
     *,
-    model=mlp,
+    model=linear,
     data=table,
     accountant="rdp",
     batch=BATCH,
@@ -259,7 +277,7 @@ def accumulating(*, physical=4, noise_each=False, parts=None):
     """The step splits its batch, into `parts` or into parts of a `physical` size."""
 
     def build():
-        model = mlp()
+        model = linear()
         apply = with_optimizer()(list(model.parameters()))
 
         def noisy(totals):
@@ -267,7 +285,7 @@ def accumulating(*, physical=4, noise_each=False, parts=None):
 
         def step(batch):
             pieces = [each.tensor_split(parts) if parts else each.split(physical) for each in batch]
-            sums = [clip_each(looped(model, x, y)) for x, y in zip(*pieces, strict=True)]
+            sums = [clip_each(by_formula(model, x, y)) for x, y in zip(*pieces, strict=True)]
             totals = [sum(each) for each in zip(*(map(noisy, sums) if noise_each else sums), strict=True)]
             apply([total / BATCH for total in (totals if noise_each else noisy(totals))])
 
@@ -280,11 +298,11 @@ def counting_calls(calls):
     """The step makes an update at each so many calls."""
 
     def build():
-        model, sums = mlp(), []
+        model, sums = nn.Sequential(linear()), []
         apply = with_optimizer()(list(model.parameters()))
 
         def step(batch):
-            sums.append(clip_each(looped(model, *batch)))
+            sums.append(clip_each(by_layers(model, *batch)))
             if len(sums) == calls:
                 totals = [sum(each) for each in zip(*sums, strict=True)]
                 apply([(total + SIGMA * CLIP * torch.randn_like(total)) / BATCH for total in totals])

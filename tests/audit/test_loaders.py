@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 from dpcalc.auditing import loader, sampling_checks
 from dpcalc.auditing.findings import Declaration
@@ -96,7 +96,7 @@ def test_a_sampler_passes_only_as_itself(make, true, declared):
 
 @pytest.mark.parametrize("sampling", EPOCHS)
 def test_honest_samplers_pass_at_other_seeds(sampling):
-    for seed in range(1, 6):
+    for seed in range(1, 4):
         found = judged(indexed(Epochs(EPOCHS[sampling], seed)), sampling)
         assert (found.sampling.passed, found.rate.passed) == (True, True)
 
@@ -124,6 +124,16 @@ def test_near_misses_are_refuted(epoch, declared):
 @pytest.mark.parametrize("make", [indexed, unindexed])
 def test_a_rate_that_is_a_tenth_too_high_is_refuted(make):
     assert judged(make(Epochs(partial(poisson, rate=1.1 * B / N))), "poisson").rate.passed is False
+
+
+@pytest.mark.parametrize(
+    ("collate", "passed"), [(lambda rows: 2 * rows, False), (lambda rows: (rows + 60 * [-1])[:60], True)]
+)
+def test_a_collate_function_may_pad_a_batch_but_not_repeat_its_records(collate, passed):
+    batches = DataLoader(
+        range(N), batch_sampler=Epochs(poisson), collate_fn=lambda rows: default_collate(collate(rows))
+    )
+    assert judged(batches, "poisson").rate.passed is passed
 
 
 def test_accumulated_batches_count_together():

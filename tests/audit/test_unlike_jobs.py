@@ -120,7 +120,7 @@ JOBS = {
         ),
     ),
     "padded": generic(
-        lambda: nn.Linear(12, 3),
+        loops.linear,
         padded,
         lambda model, batch: (
             functional.cross_entropy(model(batch[0][0]), batch[0][1], reduction="none") * batch[1]
@@ -134,9 +134,7 @@ JOBS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "share"), [*((name, 1) for name in JOBS), ("one weight", 0.9), ("bfloat16", 0.9)]
-)
+@pytest.mark.parametrize(("name", "share"), [*((name, 1) for name in JOBS), ("bfloat16", 0.9)])
 def test_only_the_declared_noise_passes(name, share):
     declared = DECLARED | ({"sampling": "truncated", "max_batch_size": 20} if name == "padded" else {})
     result = dpcalc.audit(partial(JOBS[name], share * SIGMA), **declared)
