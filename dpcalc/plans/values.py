@@ -152,5 +152,5 @@ def as_toml(value: object) -> str:
 
 
 def quoted(text: object) -> str:
-    """A TOML string."""
-    return json.dumps(str(text), ensure_ascii=False)
+    """A TOML string, which is JSON's with the delete character escaped too."""
+    return json.dumps(str(text), ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -17,6 +17,7 @@ from dpcalc.options.stages import StageKeys, mechanism_of, require_stated
 from dpcalc.plans import keys
 from dpcalc.plans.locating import PYPROJECT
 from dpcalc.plans.reading import plan_from
+from dpcalc.plans.values import quoted
 from dpcalc.runs import parsing
 
 Values = Mapping[str, object]
@@ -32,7 +33,7 @@ _STATEMENT = """\
 # title = "Digit classifier"
 # record = "one image with its label"
 # unit = "person"  # if no person has more records than group_size, which is 1 by default"""
-_UNSAFE = re.compile(r'["\\\x00-\x1f\x7f]')
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
 class Toml(str):
@@ -75,7 +76,7 @@ def write_plan(
 
 def plan_text(stages: Sequence[Values], budget: Values, remark: str = "", unit: str = "") -> str:
     """The plan as TOML, with each key's meaning beside it."""
-    lines = [f"# {_UNSAFE.sub(_in_comment, line)}".rstrip() for line in remark.splitlines()]
+    lines = [f"# {_CONTROL.sub(' ', line)}".rstrip() for line in remark.splitlines()]
     lines += [_OPENING, f"version = {keys.VERSION}", "", "[budget]", *_lines(budget, keys.BudgetKeys)]
     for stage in stages:
         lines += ["", "[[stage]]", *_lines(stage, keys.STAGE_KEYS[mechanism_of(stage, keys.PLAN_MECHANISMS)])]
@@ -113,21 +114,13 @@ def _toml(kind: Kind, value: object) -> str:
         return str(value).lower()
     if isinstance(kind, Several) and isinstance(value, Mapping):
         return (
-            "{ " + ", ".join(f"{_quoted(name)} = {_toml(kind, item)}" for name, item in value.items()) + " }"
+            "{ " + ", ".join(f"{quoted(name)} = {_toml(kind, item)}" for name, item in value.items()) + " }"
         )
     if isinstance(value, list | tuple):
         return f"[{', '.join(_toml(kind, item) for item in value)}]"
     if isinstance(value, str) and ("/" in value or not isinstance(kind, Real)):
-        return _quoted(value)
+        return quoted(value)
     # A rate such as 1/3 stays exact, as its rounding could add a step.
     exact = parsing.fraction("value", value)
     text = rounding.exact(float(exact))
-    return _quoted(exact) if Fraction(text) != exact and exact.denominator <= 10**10 else text
-
-
-def _quoted(value: object) -> str:
-    return '"' + _UNSAFE.sub(lambda char: f"\\u{ord(char[0]):04x}", str(value)) + '"'
-
-
-def _in_comment(char: re.Match[str]) -> str:
-    return char[0] if char[0].isprintable() else " "
+    return quoted(exact) if Fraction(text) != exact and exact.denominator <= 10**10 else text

@@ -94,3 +94,10 @@ def test_nothing_is_replaced_and_nothing_is_made_up():
     with pytest.raises(InputError, match="no noise, batch or length"):
         dpcalc.draft("a.toml")
     assert not Path("privacy.toml").exists()
+
+
+def test_any_name_stays_text_in_the_draft():
+    name = 'a"\n[x]\x7f.yaml'
+    Path(name).write_text("sigma: 1")
+    dpcalc.draft(name)
+    assert tomllib.loads(Path("privacy.toml").read_text())["stage"][0]["sigma"]["file"] == name
