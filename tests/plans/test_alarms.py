@@ -286,6 +286,16 @@ def test_a_scripts_launcher_multiplies_the_batch(start, key):
     assert alarmed(plan(batch_size={"product": [batch, 2]}, epochs=1, sigma=2)) == []
 
 
+@pytest.mark.parametrize(
+    ("setting", "changes"), [("batch", {"batch_size": 6000}), ("dataset_size", {"dataset_size": 6000})]
+)
+def test_a_target_for_a_shuffled_job_is_not_solved_at_a_higher_rate(setting, changes):
+    Path("job.yaml").write_text("batch: 600\npasses: 10\ndataset_size: 60000")
+    target = {"sampling": "shuffle", "sigma": None, "target_epsilon": 3, "target_delta": 1e-5}
+    assert alarmed(plan(**target)) == []
+    assert alarmed(plan(**target, **changes)) == [setting]
+
+
 def test_a_plan_that_says_shuffle_needs_no_poisson():
     write("poisson_sampling: false")
     assert alarmed(plan(sampling="shuffle")) == []

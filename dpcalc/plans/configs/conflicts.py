@@ -50,6 +50,7 @@ def conflicts(table: StageTable, roles: Roles) -> Iterator[tuple[Setting, str]]:
                 or _other_noise(setting, role, sigma)
                 or _other_length(setting, role, table, training)
                 or _other_size(setting, role, stage, training)
+                or _lower_rate(setting, role, table, training)
                 or _other_clipping(setting, role, stage)
             )
         reason = reason or _other_rate(setting, role, stage) or _other_server(setting, role, stage)
@@ -133,6 +134,18 @@ def _other_size(setting: Setting, role: Role, stage: Stage, training: DpSgd) -> 
         return "which can be a larger batch than the plan's"
     if role is Role.RECORDS and not local and any(1 < number < training.dataset_size for number in numbers):
         return "so the job may sample from fewer records than the plan's"
+    return None
+
+
+def _lower_rate(setting: Setting, role: Role, table: StageTable, training: DpSgd) -> str | None:
+    """A target gets less noise at a lower rate, which only Poisson sampling makes up for."""
+    if not table.target or training.sampler == Poisson() or not training.dataset_size:
+        return None
+    number = as_number(setting.value) or 0
+    batch = table.target.get("target_batch_size") or training.rate * training.dataset_size
+    is_smaller = role is Role.BATCH and "batch_size" not in table.references and 0 < number < batch
+    if is_smaller or (role is Role.RECORDS and number > training.dataset_size):
+        return "so the job may choose less noise for its target than the plan counts"
     return None
 
 
