@@ -22,7 +22,7 @@ def run(rng: random.Random) -> Iterator[Row]:
         module="dp_accounting",
         setting="PLD",
         answer=_google_epsilon,
-        target=20,
+        target=40,
         never_faster=True,
     )
     opake = Peer(package="opake-accounting", module="opake.api.accounting.dpsgd", answer=_opake, target=8)

@@ -70,9 +70,13 @@ def audit(build: str | Callable[[], object], **options: Unpack[AuditOptions]) ->
         meter = meter_for(run, values)
     accounted = run.stages[index] if run else None
     outcomes = {finding.check: finding.passed for finding in found.findings}
-    has_length = plan or values.keys() & {"epochs", "steps"}
+    notes = list(found.notes)
+    if run and not plan and not values.keys() & {"epochs", "steps"}:
+        notes.append(_ONE_EPOCH)
+    # One refuted check decides. Short of that, one that could not run leaves the audit open.
+    passed = None if None in outcomes.values() and False not in outcomes.values() else all(outcomes.values())
     return AuditResult(
-        passed=False if False in outcomes.values() else None if None in outcomes.values() else True,
+        passed=passed,
         sigma=stage.sigma,
         sigma_measured=found.sigma,
         sampling=stage.sampler.name,
@@ -89,7 +93,7 @@ def audit(build: str | Callable[[], object], **options: Unpack[AuditOptions]) ->
         steps_run=found.steps,
         ranks=found.ranks,
         rows=tuple(found.findings),
-        notes=(*found.notes, *([] if has_length or not run else [_ONE_EPOCH]), _NO_PROOF),
+        notes=(*notes, _NO_PROOF),
     )
 
 
