@@ -166,6 +166,9 @@ class Own(nn.Module):
         (lambda layer, x: layer(torch.stack([x, -x], dim=1)).amax(dim=1), True),
         (lambda layer, x: layer(torch.stack([x, -x])).amax(dim=0), False),
         (lambda layer, x: layer(x) / layer.weight.norm(), False),
+        (lambda layer, x: layer(x) / layer.weight.detach().abs().max().clamp(min=1), False),
+        (lambda layer, x: layer(x) * (0 if layer(x).abs().max() > 1e3 else 1), False),
+        (lambda layer, x: layer(x) * (0 if layer(x).isnan().any() else 1), False),
         (lambda layer, x: layer(x - x.mean(dim=0)), False),
         (lambda layer, x: nn.functional.dropout(layer(x), 1e-9), False),
         (lambda layer, x: x @ layer.weight, False),
@@ -207,6 +210,18 @@ def test_a_sweep_has_the_same_table_in_stacks_of_one(options, monkeypatch):
     together = dpcalc.calibrate(**SWEEP | options)
     monkeypatch.setattr(stacking, "_MOST", 1)
     assert list(map(asdict, dpcalc.calibrate(**SWEEP | options).rows)) == list(map(asdict, together.rows))
+
+
+def test_a_huge_rate_does_not_trip_a_guard_in_the_loss_of_other_trials():
+    def guarded(outputs, labels):
+        outputs = outputs if outputs.abs().max() < 1e3 else 0 * outputs
+        return nn.functional.cross_entropy(outputs, labels, reduction="none")
+
+    def losses(lr):
+        result = dpcalc.calibrate(**SWEEP | {"sigmas": [1], "lr": lr}, epochs=2, loss=guarded)
+        return [row.test_loss for row in result.rows if row.lr == 0.3]
+
+    assert losses([0.3, 1e6]) == losses(0.3)
 
 
 def test_a_stack_that_fails_names_the_trial_and_keeps_those_before_it(monkeypatch, tmp_path):

@@ -62,7 +62,26 @@ def stacked_bytes(learner: Learner, x: Tensor, y: Tensor) -> int | None:
         truth = torch.autograd.grad(member.losses(x.clone(), y) @ scales, trainable(member.model))
         if not all(_close(total[place], one) for total, one in zip(totals, truth, strict=True)):
             return None
-    return _example_bytes(first, by_layer, x, y)
+    return _example_bytes(first, by_layer, x, y) if _ignores_a_runaway(stack, x, y) else None
+
+
+@torch.no_grad()
+def _ignores_a_runaway(stack: Stack, x: Tensor, y: Tensor) -> bool:
+    """Whether the first member keeps its losses while the others diverge, which spoils their weights.
+
+    A guard against large values may look at all the weights or the whole batch, and is idle until then.
+    """
+
+    def first_losses() -> Tensor:
+        count = len(stack.members)
+        return stack.losses(torch.cat([x] * count), torch.cat([y] * count))[: len(y)]
+
+    usual = first_losses()
+    for factor in (1e6, torch.nan):
+        stack.weights[1:] *= factor
+        if not _close(first_losses(), usual):
+            return False
+    return True
 
 
 def _draws(model: nn.Module, x: Tensor) -> bool:
