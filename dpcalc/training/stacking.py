@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dpcalc.calibration.trials import Trial
+from dpcalc.runs.toeplitz import Blt
 from dpcalc.training.batches import rows_for
 from dpcalc.training.clipping import probe
 from dpcalc.training.learner import Learner
@@ -33,23 +34,27 @@ class Footprint:
     weights: int
 
     @classmethod
-    def of(cls, learner: Learner, x: Tensor, y: Tensor, device: torch.device) -> "Footprint | None":
-        """None where it cannot be stacked. It is tried on a CPU, on a few examples."""
-        convolves = any(weight.ndim > 2 for weight in learner.model.parameters())
+    def of(
+        cls, learners: Sequence[Learner], x: Tensor, y: Tensor, device: torch.device
+    ) -> "Footprint | None":
+        """None where it cannot be stacked. Each seed's model is tried on a CPU, on a few examples."""
+        models = [learner.model for learner in learners]
+        convolves = any(weight.ndim > 2 for weight in models[0].parameters())
         # A CPU is quicker with convolutions one by one.
         if convolves and device.type == "cpu":
             return None
-        if not (has_stacked_layers(learner.model) and x.is_floating_point()):
+        if not (all(map(has_stacked_layers, models)) and x.is_floating_point()):
             return None
         with suppress(Exception):  # A model's own code can fail in any way on weights with one more axis.
-            if example := probe.stacked_bytes(learner, x, y):
-                return cls(example=example, weights=sum(each.nbytes for each in trainable(learner.model)))
+            if example := probe.stacked_bytes(learners, x, y):
+                return cls(example=example, weights=sum(each.nbytes for each in trainable(models[0])))
         return None
 
     def room(self, trial: Trial, device: torch.device) -> int:
         """How many such trials a stack takes. 0 where each is better off as it is."""
         # The weights, their gradient, its noise, the optimiser's state, and the past of correlated noise.
-        copies = 4 + (len(trial.column) if isinstance(trial.column, tuple) else 0)
+        past = trial.column.decays if isinstance(trial.column, Blt) else trial.column or ()
+        copies = 4 + len(past)
         fits = _MEMORY[device.type] // (rows_for(trial) * self.example + copies * self.weights)
         return min(fits, _MOST) if fits >= _FEWEST else 0
 

@@ -143,7 +143,8 @@ def prepare(data: Data, settings: Settings, loss: Loss | None = None) -> tuple[T
         for seed, built in initial.items()
     }
     shares = deal(data, settings.federation, settings.seed) if settings.federation else ()
-    footprint = Footprint.of(Learner(first, objective), sample, data.train.y, device)
+    learners = [Learner(built, objective) for built in initial.values()]
+    footprint = Footprint.of(learners, sample, data.train.y, device)
     task = Task(
         data=data,
         models=initial,

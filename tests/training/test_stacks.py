@@ -7,11 +7,15 @@ import pytest
 import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import dpcalc
 from dpcalc.calibration.trials import Trial
 from dpcalc.errors import TrainingError
+from dpcalc.runs.toeplitz import Blt
 from dpcalc.training import batches, engines, stacking
+from dpcalc.training.clipping import probe
+from dpcalc.training.clipping.methods import by_layer
 from dpcalc.training.devices import CPU
 from dpcalc.training.learner import Learner
 from dpcalc.training.loop import Member, train
@@ -27,6 +31,7 @@ DEVICES = [
 GPU = torch.device("cuda")
 SHAPES = {"logistic": (7,), "mlp": (7,), "cnn-small": (2, 8, 8), "cnn1d": (2, 12)}
 PRIVATE = {"mechanism": "dp-sgd", "sigma": 0.5, "clip": 0.7}
+BLT = Blt(decays=(0.9, 0.7, 0.5, 0.3), scales=(0.1,) * 4)
 UNCLIPPED = [
     {"mechanism": name, "sigma": 0.1} for name in ("input", "hidden", "weights", "gradients", "labels")
 ]
@@ -38,10 +43,9 @@ def little_room(monkeypatch):
     monkeypatch.setattr(batches, "_DEVIATIONS", 0)
 
 
-def examples(shape, device="cpu"):
+def examples(shape):
     generator = torch.Generator().manual_seed(0)
-    x, y = torch.randn(90, *shape, generator=generator), torch.randint(3, (90,), generator=generator)
-    return x.to(device), y.to(device)
+    return torch.randn(90, *shape, generator=generator), torch.randint(3, (90,), generator=generator)
 
 
 def three_trials(**settings):
@@ -52,17 +56,15 @@ def three_trials(**settings):
 
 def trained(model, trials, *, stacked=True, device="cpu", **how):
     """Each trial's last weights."""
-    x, y = examples(SHAPES[model], device)
+    x, y = examples(SHAPES[model])
     objective = Classification(3)
     objective.balance(y)
     learners = [
-        Learner(
-            initial_model(model, x[:3].cpu(), objective, hidden=(9,), seed=each.seed).to(device), objective
-        )
+        Learner(initial_model(model, x[:3], objective, hidden=(9,), seed=each.seed).to(device), objective)
         for each in trials
     ]
     members = [Member(each, Streams(each.identity())) for each in trials]
-    train(Stack.of(learners) if stacked else learners[0], x, y, members, **how)
+    train(Stack.of(learners) if stacked else learners[0], x.to(device), y.to(device), members, **how)
     return [torch.cat([each.detach().flatten() for each in one.model.parameters()]) for one in learners]
 
 
@@ -121,33 +123,51 @@ def test_the_parts_hold_each_batch_whole_and_nothing_else():
             assert read.tolist() == next(own).tolist()
 
 
-class Watched(TorchDispatchMode):
+class Crossings(TorchDispatchMode):
+    """The operations that mix devices, which a GPU refuses, or that wait for a copy between them."""
+
     def __init__(self):
         super().__init__()
-        self.names = set()
+        self.found = []
 
     def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
-        self.names.add(operation.overloadpacket.__name__)
-        return operation(*arguments, **keywords or {})
+        keywords = keywords or {}
+        result = operation(*arguments, **keywords)
+        values = tree_leaves((arguments, keywords, result))
+        devices = {each.device for each in values if isinstance(each, torch.Tensor) and each.ndim}
+        if len(devices) > 1 and not keywords.get("non_blocking"):
+            self.found.append(operation)
+        return result
 
 
+@pytest.mark.usefixtures("little_room")
 @pytest.mark.parametrize("stacked", [True, False])
-@pytest.mark.parametrize("model", ["mlp", "cnn-small", "cnn1d"])
-@pytest.mark.parametrize("settings", [PRIVATE | {"optimizer": "adam"}, UNCLIPPED[1] | {"momentum": 0.9}])
-def test_no_step_reads_a_value_from_the_device(model, settings, stacked):
-    watched = Watched()
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        *((model, PRIVATE | {"optimizer": "adam"}) for model in SHAPES),
+        *(("cnn1d", settings | {"momentum": 0.9}) for settings in UNCLIPPED),
+        ("mlp", PRIVATE | {"mechanism": "dp-ftrl", "column": (0.8, 0.5), "sampling": "cyclic"}),
+        ("mlp", PRIVATE | {"mechanism": "dp-ftrl", "column": BLT, "sampling": "fixed-order"}),
+    ],
+)
+def test_a_step_stays_on_the_device(model, settings, stacked, monkeypatch):
+    # Torch's meta device takes a GPU's branches. It holds no values, so reading one raises.
+    monkeypatch.setattr(Streams, "generator", lambda *_: torch.Generator())
+    monkeypatch.setattr(probe, "a_few_examples", lambda x, y: (x, y))
+    monkeypatch.setattr(probe, "examine", lambda *_: ([by_layer], 64))
+    monkeypatch.setattr(batches, "_MOST_STEPS_AT_ONCE", 2)
+    crossings = Crossings()
 
     def keep_going(steps):
-        if steps == 1:
-            watched.names.clear()
+        if steps == 1:  # Setting up may wait.
+            crossings.found.clear()
         return steps < 3
 
-    with watched:
-        trained(
-            model, three_trials(**settings)[: 3 if stacked else 1], stacked=stacked, keep_going=keep_going
-        )
-    assert "index_select" in watched.names
-    assert not watched.names & {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "equal"}
+    trials = three_trials(**settings)[: 3 if stacked else 1]
+    with crossings:
+        trained(model, trials, stacked=stacked, device="meta", keep_going=keep_going)
+    assert crossings.found == []
 
 
 class Own(nn.Module):
@@ -157,6 +177,21 @@ class Own(nn.Module):
 
     def forward(self, x):
         return self.last(self.how(self.first, x))
+
+
+def capped_anew(layer, x):
+    layer.weight.data = layer.weight.data.clamp(-1e6, 1e6)
+    return layer(x)
+
+
+def capped_in_place(layer, x):
+    layer.weight.data.renorm_(2, 0, 5)
+    return layer(x)
+
+
+def warming_up(layer, x):
+    layer.calls = getattr(layer, "calls", 0) + 1
+    return layer(x) * (1 if layer.calls < 100 else 2)
 
 
 @pytest.mark.parametrize(
@@ -172,11 +207,34 @@ class Own(nn.Module):
         (lambda layer, x: layer(x - x.mean(dim=0)), False),
         (lambda layer, x: nn.functional.dropout(layer(x), 1e-9), False),
         (lambda layer, x: x @ layer.weight, False),
+        (capped_anew, False),
+        (capped_in_place, False),
+        (warming_up, False),
     ],
 )
 def test_a_users_model_is_stacked_only_where_that_changes_nothing(forward, stacks):
     x, y = examples((7,))
-    assert bool(stacking.Footprint.of(Learner(Own(forward), Classification(3)), x, y, CPU)) == stacks
+    assert bool(stacking.Footprint.of([Learner(Own(forward), Classification(3))], x, y, CPU)) == stacks
+
+
+class Shuffled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.order, self.last = torch.randperm(64).tolist(), nn.Linear(64, 10)
+
+    def forward(self, x):
+        return self.last(x.flatten(1)[:, self.order])
+
+
+def test_a_model_that_draws_more_than_its_weights_keeps_each_seeds_draw():
+    result = dpcalc.calibrate(model=Shuffled, sigmas=[1], lr=1, seeds=3, epochs=3, jobs=1, device="cpu")
+    assert result.rows[0].test_accuracy > 0.8
+
+
+@pytest.mark.parametrize("column", [(1.0, 0.5, 0.3, 0.2), BLT])
+def test_the_past_of_correlated_noise_takes_room(column):
+    footprint, trial = stacking.Footprint(example=0, weights=1 << 16), Trial(steps=9, batch_size=8, lr=1)
+    assert footprint.room(replace(trial, column=column), CPU) == footprint.room(trial, CPU) // 2
 
 
 def test_a_cpu_stacks_small_dense_models_and_a_gpu_all_the_built_in_ones():
@@ -185,7 +243,7 @@ def test_a_cpu_stacks_small_dense_models_and_a_gpu_all_the_built_in_ones():
         learner = Learner(
             initial_model(model, x[:3], Classification(3), hidden=(256,), seed=0), Classification(3)
         )
-        footprint = stacking.Footprint.of(learner, x, y, device)
+        footprint = stacking.Footprint.of([learner], x, y, device)
         return footprint.room(Trial(steps=1, batch_size=128, lr=1), device) if footprint else 0
 
     assert room("logistic", (30,), CPU) >= 27

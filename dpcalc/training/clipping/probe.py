@@ -1,7 +1,7 @@
 """Try a copy of a model on a few examples, to learn how it can be clipped."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import TypeVar
 
@@ -44,20 +44,26 @@ def examine(learner: Learner, x: Tensor, y: Tensor) -> tuple[list[Method], int]:
     return methods, max(1, fits, min(32, fits * 16))
 
 
-def stacked_bytes(learner: Learner, x: Tensor, y: Tensor) -> int | None:
-    """What an example takes in a stack. None unless each member has there the gradients that it has alone."""
+def stacked_bytes(learners: Sequence[Learner], x: Tensor, y: Tensor) -> int | None:
+    """What an example takes in a stack. None unless each member has there the gradients that it has alone.
+
+    Every seed's model is tried, since one may have drawn more than its weights, such as a projection.
+    """
     x, y = a_few_examples(x, y)
-    members = [Learner(_jittered(learner.model, x.device, name), learner.objective) for name in "ab"]
+    members = [
+        Learner(_jittered(each.model, x.device, f"member {place}"), each.objective)
+        for place, each in enumerate([learners[0], *learners])
+    ]
     first = members[0]
     _refuse_mixing(first.model, x)
-    if _draws(first.model, x) or not _matches_autograd(first, x, y):
+    if _draws(first.model, x) or _changes_itself(first.model, x) or not _matches_autograd(first, x, y):
         return None
     stack = Stack.of(members)
-    found = by_layer(stack, torch.cat([x, x]), torch.cat([y, y]))
+    found = by_layer(stack, torch.cat([x] * len(members)), torch.cat([y] * len(members)))
     scales = x.new_tensor([1, 2, 4])  # Unequal, so that examples which change places are seen.
     _, totals = stack.zeros()
     for parameter, total in zip(trainable(stack.model), totals, strict=True):
-        found[parameter].add_to(total, scales.repeat(2, 1))
+        found[parameter].add_to(total, scales.repeat(len(members), 1))
     for place, member in enumerate(members):
         truth = torch.autograd.grad(member.losses(x.clone(), y) @ scales, trainable(member.model))
         if not all(_close(total[place], one) for total, one in zip(totals, truth, strict=True)):
@@ -91,6 +97,22 @@ def _draws(model: nn.Module, x: Tensor) -> bool:
         return torch.rand(()).item(), random.random(), np.random.random()
 
     return _seeded(next_draws, x) != _seeded(lambda batch: next_draws(model(batch)), x)
+
+
+@torch.no_grad()
+def _changes_itself(model: nn.Module, x: Tensor) -> bool:
+    """Whether a forward pass sets an attribute or a weight, as a counter or a cap on the weights does."""
+    model = clone(model)
+
+    def attributes() -> list[object]:
+        return [value for layer in model.modules() for value in vars(layer).values()]
+
+    before = attributes()
+    # Large weights, so that a cap acts.
+    weights = [(each, each.mul_(1000).data, each.clone()) for each in model.parameters()]
+    _seeded(model, x)
+    untouched = all(each.is_set_to(memory) and each.equal(values) for each, memory, values in weights)
+    return not untouched or list(map(id, attributes())) != list(map(id, before))
 
 
 def refuse_mixing(model: nn.Module, x: Tensor) -> None:
