@@ -1,7 +1,9 @@
 """What a model is trained for. A learning task is an `Objective`, and a case in `objective_for`."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 import torch
@@ -54,11 +56,17 @@ class Objective(ABC):
         rarest = counts[counts > 1].min() if counts.max() > 1 else 1
         self._class_weights = (rarest / counts).clamp(max=1)
 
+    def on(self, device: torch.device) -> Self:
+        """A copy for training there. This one stays on the CPU, where it is checked."""
+        moved = copy.copy(self)
+        if self._class_weights is not None:
+            moved._class_weights = self._class_weights.to(device)
+        return moved
+
     def weighted(self, values: Tensor, labels: Tensor) -> Tensor:
         """A value for each label, and any padding, times its class's weight. That is at most 1."""
         if self._class_weights is None:
             return values
-        self._class_weights = self._class_weights.to(values.device)  # Once, since a copy waits for a GPU.
         weights = self._class_weights[labels].to(values.dtype)
         return values * pad(weights, (0, len(values) - len(labels)))
 

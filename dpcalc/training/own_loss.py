@@ -4,12 +4,14 @@ import hashlib
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from dpcalc.calibration.scores import Answers, Metric
 from dpcalc.errors import InputError
+from dpcalc.training.models import clone
 from dpcalc.training.objectives import Objective
 from dpcalc.training.sampling import spaced
 
@@ -30,6 +32,12 @@ class OwnLoss(Objective):
         self.task, self.metrics, self.outputs = usual.task, usual.metrics, usual.outputs
         self._wanted: str | None = None
         self._one_logit = self._probability = self._unreadable = False
+
+    def on(self, device: torch.device) -> Self:
+        moved = super().on(device)
+        if isinstance(self._loss, torch.nn.Module):
+            moved._loss = clone(self._loss).to(device)
+        return moved
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         # Scoring is in double precision, which the loss's own weights may not be.

@@ -49,7 +49,7 @@ class Task:
     """Set where the model can be stacked."""
 
     def learner(self, trial: Trial) -> Learner:
-        return Learner(models.clone(self.models[trial.seed]).to(self.device), self.objective)
+        return Learner(models.clone(self.models[trial.seed]).to(self.device), self.objective.on(self.device))
 
     def stack(self, trials: Sequence[Trial]) -> tuple[Learner, list[Learner]]:
         """What trains them all, and each one's own model. The form does not depend on how many they are."""

@@ -60,7 +60,10 @@ def trained(model, trials, *, stacked=True, device="cpu", **how):
     objective = Classification(3)
     objective.balance(y)
     learners = [
-        Learner(initial_model(model, x[:3], objective, hidden=(9,), seed=each.seed).to(device), objective)
+        Learner(
+            initial_model(model, x[:3], objective, hidden=(9,), seed=each.seed).to(device),
+            objective.on(device),
+        )
         for each in trials
     ]
     members = [Member(each, Streams(each.identity())) for each in trials]
