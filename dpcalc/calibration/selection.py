@@ -92,15 +92,23 @@ class Rules:
         if lead > _STANDARD_ERRORS * error:
             return choice
         other = "the pretrained model" if self.untuned else "a model that ignores its inputs"
-        doubt = (
-            f"is not clearly better than the {self.scorer.show(self.trivial_score)} of {other}. "
-            "Try more data, less noise or a larger `epsilon`."
-        )
+        doubt = f"is not clearly better than the {self.scorer.show(self.trivial_score)} of {other}."
+        if choice.rule == "budget":
+            top = max([row, *self._inside_budget(rows)], key=self._merit)
+            best = f"The best validation {self.scorer.title} within the budget is {self._shown(top)}"
+            if top is not row:
+                best += f", which may be luck: with less noise it is {self._shown(row)}"
+            return Choice(rule="budget", reason=f"{best}. That {doubt} Try more data or a larger `epsilon`.")
+        doubt += " Try more data or less noise."
         if lead > error or choice.rule == "tolerance":  # That rule has its own limit, `max_drop`.
             return replace(choice, reason=f"{choice.reason} Warning: its score {doubt}")
         level = f"At sigma {rounding.exact(row.sigma)}, which the rule would pick"
         reason = f"{level}, the validation {self.scorer.title} of {self._shown(row)} {doubt}"
         return Choice(rule=choice.rule, reason=reason)
+
+    def _inside_budget(self, rows: Sequence[Row]) -> list[Row]:
+        budget = self.epsilon or math.inf
+        return [row for row in _eligible(rows) if row.epsilon is not None and row.epsilon <= budget]
 
     def _fallback(self, rows: Sequence[Row]) -> int:
         """The best level, of those with a guarantee inside the budget if there are any."""
@@ -117,7 +125,7 @@ class Rules:
         if self.epsilon is None:
             return Choice(rule="budget", reason="No budget was given.")
         budget = f"epsilon {rounding.exact(self.epsilon)}"
-        inside = [row for row in _eligible(rows) if row.epsilon is not None and row.epsilon <= self.epsilon]
+        inside = self._inside_budget(rows)
         if not inside:
             return Choice(
                 rule="budget", reason=f"No level both meets {budget} and trained without diverging."

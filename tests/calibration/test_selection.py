@@ -97,10 +97,20 @@ def test_a_level_that_learns_clearly_outweighs_a_baseline_that_does_not():
 
 
 def test_a_pick_that_is_no_better_than_a_guess_is_withheld_or_doubted():
-    def warns(score, **settings):
+    def warns(score, rule="budget", **settings):
         rows = row(0, 0.9, val_error=0.02), row(8, score, 1, val_error=0.02)
-        choice = choices(rows, epsilon=1, max_drop=None, trivial_score=0.5, **settings)[0]
+        found = choices(rows, epsilon=1, max_drop=None, trivial_score=0.5, **settings)
+        choice = next(each for each in found if each.rule == rule)
         return choice.sigma and "Warning" in choice.reason
 
-    assert (warns(0.46), warns(0.51), warns(0.53), warns(0.55)) == (None, None, True, False)
+    assert [warns(score) for score in (0.46, 0.51, 0.53, 0.55)] == [None, None, None, False]
+    assert [warns(score, "max-snr") for score in (0.51, 0.53, 0.55)] == [None, True, False]
     assert (warns(0.49, untuned=True), warns(0.51, untuned=True)) == (None, False)
+
+
+def test_a_budget_that_learns_nothing_names_its_best_score():
+    scores = {0: (0.9, None), 1: (0.8, 3), 4: (0.5, 1), 8: (0.53, 0.5)}
+    rows = [row(sigma, *values, val_error=0.02) for sigma, values in scores.items()]
+    reason = choices(rows, epsilon=1, max_drop=None, trivial_score=0.5)[0].reason
+    assert "within the budget is 53.0% ± 2.0, which may be luck: with less noise it is 50.0% ± 2.0" in reason
+    assert "larger `epsilon`" in reason

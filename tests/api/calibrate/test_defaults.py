@@ -96,6 +96,18 @@ def test_labels_that_cannot_be_learnt_get_no_recommendation(metric):
     assert "baseline learns nothing" in result.recommended.reason
 
 
+def test_a_budget_too_small_to_learn_gets_no_recipe_and_no_plan(tmp_path, capsys):
+    plan, page = tmp_path / "privacy.toml", tmp_path / "study" / "report.html"
+    trials = "--model logistic --sigmas 0 --lr 0.4 --epochs 3 --jobs 1 --epsilon 0.01"
+    assert main(["calibrate", *trials.split(), "--write-plan", str(plan), "--out", str(page.parent)]) == 0
+    printed = capsys.readouterr()
+    for text in (printed.out, page.read_text(encoding="utf-8")):
+        assert "No sigma is recommended" in text
+        assert "The best validation accuracy within the budget is" in text
+    assert "nothing was written" in printed.out + printed.err
+    assert not plan.exists()
+
+
 def test_class_weights_survive_clipping():
     options = QUICK | {"metric": "balanced-accuracy", "lr": 2}
     plain, weighed = (dpcalc.calibrate(rare(), **options, class_weight=each) for each in (None, "balanced"))
