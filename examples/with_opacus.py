@@ -66,11 +66,13 @@ def lora(folder):
     import peft
     import transformers
 
-    # Two of its six layers, so that a CPU will do.
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    # One of its six layers and a few tokens, so that a CPU will do. MiniLM cannot be cut so short:
+    # after a layer or two, the token that its head reads is nearly the same for every text.
+    name, length = "distilbert/distilgpt2", 8
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, pad_token="<|endoftext|>")
     tokenizer.save_pretrained(folder)
-    transformers.AutoModel.from_pretrained(name, num_hidden_layers=2).save_pretrained(folder)
+    config = {"num_hidden_layers": 1, "num_labels": 2, "pad_token_id": tokenizer.pad_token_id}
+    transformers.AutoModel.from_pretrained(name, **config).save_pretrained(folder)
 
     class Classifier(nn.Module):
         def __init__(self):
@@ -84,16 +86,23 @@ def lora(folder):
 
     def tokens(texts, _):
         return tokenizer(
-            list(texts), truncation=True, max_length=24, padding=True, return_tensors="pt"
+            list(texts), truncation=True, max_length=length, padding=True, return_tensors="pt"
         ).input_ids
 
-    files = [Path("/usr/share/games/fortunes", topic).read_text() for topic in ("computers", "politics")]
-    pairs = [
-        (text, label) for label, file in enumerate(files) for text in file.split("\n%\n") if text.strip()
-    ]
-    x, y = map(np.array, zip(*pairs, strict=True))
-    options = {"model": f"hf:{folder}", "lora": 8, "max_tokens": 24, "batch_size": 64, "lr": 0.005}
+    x = np.concatenate([lines(topic)[:3000] for topic in ("computers", "songs-poems")])
+    y = np.repeat([0, 1], 3000)
+    options = {"model": f"hf:{folder}", "lora": 8, "max_tokens": length}
+    # With only 0 as `sigmas`, the one level is the sigma that meets the budget.
+    options |= {"sigmas": [0], "batch_size": 50, "steps": 60, "lr": 0.005}
     return compare(x, y, tokens, Classifier, torch.optim.Adam, epsilon=8, metric="auc", **options)
+
+
+def lines(topic):
+    """The distinct lines of six words or more."""
+    text = Path("/usr/share/games/fortunes", topic).read_text(encoding="utf-8")
+    return list(
+        dict.fromkeys(" ".join(words) for words in map(str.split, text.splitlines()) if len(words) >= 6)
+    )
 
 
 def mlp(inputs, outputs):
