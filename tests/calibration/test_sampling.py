@@ -32,6 +32,7 @@ JOBS = [
 
 
 @pytest.mark.parametrize("job", JOBS, ids=lambda job: "-".join(map(str, job.values())))
+@pytest.mark.usefixtures("any_score_will_do")
 def test_the_plan_and_the_command_spend_what_the_row_says(job, tmp_path):
     plan = tmp_path / "privacy.toml"
     result = dpcalc.calibrate(**SMALL, **job, epsilon=4, sigmas=[0], write_plan=plan)
