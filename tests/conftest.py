@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+# pytest's workers share the cores, and threads that spin for one can make a test 40 times slower.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture

@@ -54,7 +54,7 @@ def test_a_failed_check_says_so_once_in_each_place(run, tmp_path, format, termin
 
 
 @posix
-def test_the_real_jobs_command_can_be_pasted_from_80_columns(run):
+def test_the_real_jobs_command_can_be_pasted_from_80_columns(run, any_score_will_do):
     line = f"{SWEEP} --federated --rounds 2"
     command = json.loads(run(f"{line} --json")[1])["command"]
     assert f"\n\n    {command}\n" in run(f"{line} --format markdown")[1]

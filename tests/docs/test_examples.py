@@ -117,7 +117,7 @@ epsilon 3.53. A note.
         ("dpcalc calibrate", _TABLE, _TABLE.replace("  dp    91.9    3.000\n", ""), False),
         ("dpcalc calibrate", _TABLE, _TABLE.replace("3.000", "2.900"), False),
         ("dpcalc calibrate", _TABLE, _TABLE.replace("197", "198"), False),
-        ("dpcalc calibrate", _TABLE, _TABLE.replace("3.53", "3.93"), False),
+        ("dpcalc calibrate --lr 1", _TABLE, _TABLE.replace("3.53", "3.93"), False),
     ],
 )
 def test_only_last_digits_and_measurements_may_differ(source, shown, printed, expected):

@@ -232,7 +232,7 @@ def test_an_interrupted_study_resumes_to_the_same_result(tmp_path, steps_taken):
     [
         ({"select": "max-snr", "target_epochs": 2, "delta": 1e-6}, 3),
         ({"target_epochs": 9}, 0),
-        ({"epochs": 1, "target_epochs": 2}, 0),
+        ({"epochs": 1, "target_epochs": 2}, 1),  # A miniature has its job's baseline.
         ({"sigmas": [1, 2]}, 2),
         ({"clip": 2}, 1),
         ({"clipping": "per-layer"}, 1),

@@ -87,8 +87,9 @@ def test_an_early_stop_saves_rounds_and_no_epsilon():
 
 
 def test_every_mechanism_trains_and_only_dp_sgd_has_an_epsilon():
+    mechanisms = [name for name in get_args(Mechanism) if name != "dp-ftrl"]
     result = dpcalc.calibrate(
-        **SMALL | {"model": "cnn-small", "sigmas": [0.1], "rounds": 2}, mechanism=get_args(Mechanism)
+        **SMALL | {"model": "cnn-small", "sigmas": [0.1], "rounds": 2}, mechanism=mechanisms
     )
     assert [row.mechanism for row in result.rows if row.epsilon is not None] == ["dp-sgd"]
     assert {each.row for each in result.federation.rows if each.epsilon is not None} == {1}

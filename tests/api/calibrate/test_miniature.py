@@ -95,11 +95,16 @@ def test_a_row_is_the_planned_job_and_trials_epsilon_is_what_ran(monkeypatch):
     assert not any("takes only" in note for note in result.notes)
 
 
-def test_a_miniatures_baseline_is_the_jobs():
-    short, whole = (quick(sigmas=2, lr="auto", target_epochs=4, epochs=epochs) for epochs in (1, 4))
+@pytest.mark.parametrize("lr", ["auto", 1])
+def test_a_miniatures_baseline_is_the_jobs(lr):
+    short, whole = (quick(sigmas=2, lr=lr, target_epochs=4, epochs=epochs) for epochs in (1, 4))
     assert short.rows[0] == whole.rows[0]
     assert not any("clips nothing" in note for note in short.notes)
-    assert any("clips nothing" in note for note in quick(sigmas=2, lr=1, target_epochs=4, epochs=1).notes)
+
+
+def test_a_miniature_that_clips_nothing_gets_a_warning():
+    result = quick(mechanism="gradients", sigmas=0.01, lr=1, target_epochs=4, epochs=1)
+    assert any("clips nothing" in note for note in result.notes)
 
 
 def test_a_batch_above_the_proxy_has_the_jobs_noise_and_epsilon(monkeypatch):

@@ -89,7 +89,9 @@ def test_without_the_extra_it_says_how_to_install():
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 @pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
 def test_a_stopped_sweep_leaves_no_process_and_resumes(how, output, tmp_path):
-    words = [*QUICK[:1], "--sigmas", "1,2,3,4,5,6,7,8", "--epochs", "12", *QUICK[5:], "--json"]
+    # A CPU trains this model one trial at a time, so there is a middle at which to stop.
+    words = ["calibrate", "--sigmas", "1,2,3,4,5,6,7,8", "--epochs", "5", "--model", "cnn-small"]
+    words += [*QUICK[7:], "--json"]
     command = [sys.executable, "-m", "dpcalc", *words, "--jobs", "2", "--out", str(tmp_path)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
         next(line for line in process.stderr if line.startswith("Trials: 1/"))
