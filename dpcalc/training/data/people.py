@@ -30,18 +30,26 @@ def split_people(
     for name, column in source.train.ids.items():
         protected = bool(settings.person) and not columns
         joined = _joined(clusters, owners(column)[positions])
-        sizes = np.bincount(joined)
-        enough = len(sizes) >= _LEAST_GROUPS and 2 * sizes.max() <= len(joined)
-        if (protected or enough) and (found := split_clusters(source, positions, joined, settings, rng)):
+        counts = protected or _are_enough(joined)
+        if counts and (found := split_clusters(source, positions, joined, settings, rng)):
             parts, clusters = found, joined
             columns.append(name)
         elif protected:
             raise InputError(
-                f"The {len(sizes):,} values of `person` cannot be split: validation and test need a person "
-                "each, and training needs every class. Give more people, or leave `person` out and give a "
-                "person's most examples as `group_size`."
+                f"The {joined.max() + 1:,} values of `person` cannot be split: validation and test need a "
+                "person each, and training needs every class. Give more people, or leave `person` out and "
+                "give a person's most examples as `group_size`."
             )
+    if source.train.copies is not None:
+        joined = _joined(clusters, source.train.copies[positions])
+        if _are_enough(joined):
+            parts = split_clusters(source, positions, joined, settings, rng) or parts
     return parts, columns
+
+
+def _are_enough(clusters: Array) -> bool:
+    sizes = np.bincount(clusters)
+    return bool(len(sizes) >= _LEAST_GROUPS and 2 * sizes.max() <= len(clusters))
 
 
 def owners(column: Coded) -> Array:
@@ -64,6 +72,11 @@ def person_of(examples: Examples, positions: Array, column: str, settings: DataS
 
 
 def splitting_notes(examples: Examples, columns: list[str]) -> Iterator[str]:
+    if examples.copies is not None:
+        yield (
+            "Some rows are copies of others. They stay in one split where they can, and epsilon protects "
+            "one copy."
+        )
     if columns:
         yield f"Rows that share a value of {listed(columns)} stay in one split."
     if spread := [name for name in examples.ids if name not in columns]:

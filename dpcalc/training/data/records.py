@@ -99,6 +99,8 @@ class Examples:
     groups: Coded | None = None
     ids: Mapping[str, Coded] = field(default_factory=dict)
     """The columns that say whose a row is, the likeliest to name a person first. A gap has the code -1."""
+    copies: Array | None = None
+    """Where rows of a table were copied, a number for each that its copies share."""
     slices: Coded | None = None
     rows: Array | None = None
     """A table's row positions, which jump where a row was dropped."""

@@ -188,3 +188,18 @@ def test_a_table_in_one_json_object_gets_the_fix_and_no_names(orient, tmp_path):
     with pytest.raises(InputError, match="orient='records'") as raised:
         load(tmp_path / "table.json")
     assert "Name" not in str(raised.value)
+
+
+def test_copies_of_a_row_stay_in_one_split():
+    rng = np.random.default_rng(1)
+    once = pd.DataFrame(rng.normal(size=(150, 4))).add_prefix("x").assign(label=rng.integers(0, 2, 150))
+    data = load(pd.concat([once] * 4).sample(frac=1, random_state=0).reset_index(drop=True))
+    train, val, test = ({tuple(row) for row in part.x.tolist()} for part in (data.train, data.val, data.test))
+    assert len(train | val | test) == len(train) + len(val) + len(test) == 150
+    assert "copies" in notes(data)
+
+
+def test_rows_that_are_equal_by_chance_are_no_copies():
+    rng = np.random.default_rng(1)
+    columns = {"age": rng.integers(18, 90, 2000), "smokes": rng.integers(0, 2, 2000)}
+    assert "copies" not in notes(load(pd.DataFrame(columns | {"label": rng.integers(0, 2, 2000)})))

@@ -14,6 +14,7 @@ from dpcalc.training.data.records import Array, Coded, Examples
 from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.tables import columns, counters, ids
 from dpcalc.training.data.tables.columns import Categories
+from dpcalc.training.data.tables.copies import copies
 from dpcalc.training.data.tables.numerals import Marks, decimal_marks
 from dpcalc.training.data.tables.table import USUAL_LABELS, Table, fold, remarked
 
@@ -79,8 +80,10 @@ def table_examples(table: Table, settings: DataSettings, like: Examples | None =
         whose |= ids.repeated(table, likely_ids, keep, settings.window)
     else:
         whose = ids.present(table, like.ids, keep)
+    features = {name: _rows(column, keep) for name, column in features.items()}
     return Examples(
-        features={name: _rows(column, keep) for name, column in features.items()},
+        features=features,
+        copies=copies(list(features.values())) if like is None and not settings.window else None,
         labels=labels,
         label=label,
         groups=None if group is None else _names(named[group], keep),
