@@ -4,7 +4,7 @@ with all cores, inside a network namespace that has only loopback. dpcalc is `dp
 which also trains a centralized baseline. The peer is `benchmarks/flower_with_opacus.py`: Flower's simulation
 runtime, with Opacus in its `ghost` mode in the clients. It starts one simulation for all the levels, which
 is quicker than the usual one for each. The last row is the CPU time of one level on 100 clients against 10,
-with 200 examples at each, so ten times the work.
+with 200 examples at each, so ten times the work. That row includes the search for learning rates.
 """
 
 import json
