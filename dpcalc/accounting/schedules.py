@@ -42,7 +42,8 @@ def epsilon(steps: Steps, delta: float, tolerance: float) -> Interval:
         reached = search.attack(few.below, Epsilon(delta=min(needed, 1)), tolerance * _GRID_SHARE)
         return max(reached - few.excess, 0.0) * (1 - 2 * UNIT)
 
-    return _enclosed(steps, Epsilon(delta=delta), tolerance, attack)
+    from_bands = _enclosed(steps, Epsilon(delta=delta), tolerance, attack)
+    return from_bands or search.epsilon(steps, delta, tolerance)
 
 
 def delta(steps: Steps, epsilon: float, tolerance: float) -> Interval:
@@ -53,7 +54,8 @@ def delta(steps: Steps, epsilon: float, tolerance: float) -> Interval:
         reached = search.attack(few.below, further, tolerance * _GRID_SHARE)
         return reached * math.exp(-few.excess) * (1 - 8 * UNIT)
 
-    return _enclosed(steps, Delta(epsilon=epsilon), tolerance, attack)
+    from_bands = _enclosed(steps, Delta(epsilon=epsilon), tolerance, attack)
+    return from_bands or search.delta(steps, epsilon, tolerance)
 
 
 def above(steps: Steps, tolerance: float) -> Steps:
@@ -93,7 +95,8 @@ def bracket(steps: Steps, tolerance: float) -> Bracket | None:
 
 def _enclosed(
     steps: Steps, question: Question, tolerance: float, attack: Callable[[Bracket], float]
-) -> Interval:
+) -> Interval | None:
+    """The answer from ever narrower bands, or None where they do not pay or miss the tolerance."""
     for aimed in (tolerance, tolerance / 4, tolerance / 25):
         if not (few := bracket(steps, aimed)):
             break
@@ -103,7 +106,7 @@ def _enclosed(
             return Interval(upper=found.upper, lower=lower)
         if not found.converged:  # Narrower bands would not help.
             break
-    return search.answer(steps, question, tolerance)
+    return None
 
 
 def _neighbours(

@@ -85,7 +85,7 @@ def audit(build: str | Callable[[], object], **options: Unpack[AuditOptions]) ->
         batch_size_measured=found.batch_size,
         dataset_size=found.dataset_size,
         epochs=accounted.epochs if isinstance(accounted, DpSgd) else None,
-        epsilon=float(meter.epsilon(run).upper) if run and meter and not run.clients else None,
+        epsilon=meter.upper(run) if run and meter and not run.clients else None,
         epsilon_measured=_epsilon_measured(found, run, index, meter) if run and meter else None,
         delta=meter.delta if meter else None,
         build=build if isinstance(build, str) else getattr(build, "__name__", "the job"),
@@ -145,6 +145,6 @@ def _epsilon_measured(found: "Audit", run: Run, index: int, meter: Meter) -> flo
     stages = run.with_stage(index, stage).stages
     adjacency = run.adjacency if run.adjacency in found.sampler.adjacencies else "zero-out"
     try:
-        return float(meter.epsilon(compose(stages, adjacency, run.group_size, run.level)).upper)
+        return meter.upper(compose(stages, adjacency, run.group_size, run.level))
     except InputError:  # The sampler that was found has no analysis for this run.
         return None

@@ -89,7 +89,7 @@ def _row(meter: Meter, run: Run) -> ComparisonRow:
         method=method.name, kind=method.kind, epochs=stage.epochs, steps=stage.steps, epsilon=None
     )
     try:
-        return replace(row, epsilon=float(meter.epsilon(run).upper))
+        return replace(row, epsilon=meter.upper(run))
     except (NoAnalysisError, MethodError) as error:
         return replace(row, error=error.cause)
 

@@ -163,7 +163,7 @@ def _if_equal_weights(run: Run, meter: Meter) -> float | None:
     federation = _federation(run)
     if federation.local is not None or len(set(map(federation.share, federation.clients))) == 1:
         return None
-    return float(meter.epsilon(run.with_stage(0, replace(federation, weights="equal")).of_client(0)).upper)
+    return meter.upper(run.with_stage(0, replace(federation, weights="equal")).of_client(0))
 
 
 def _on_options(options: Mapping[str, object], result: FederatedResult) -> list[str]:

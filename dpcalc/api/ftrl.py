@@ -99,6 +99,6 @@ def _row(strategy: Strategy, target: Target) -> StrategyRow:
         memory=memory,
         sigma=stage.sigma,
         rmse=strategy.rmse,
-        epsilon=float(target.meter.epsilon(compose([stage], "zero-out")).upper),
+        epsilon=target.meter.upper(compose([stage], "zero-out")),
         stage=keys_of(stage),
     )

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 
 from dpcalc.accounting.interval import Interval
+from dpcalc.accounting.pld.query import log_chernoff_factor
 from dpcalc.accounting.renyi.curve import ROUND_UP, Curve
 
 Gain = Callable[[float], float]
@@ -16,7 +17,7 @@ _UNDERFLOW = 1e-300
 
 def gain(lam: float) -> float:
     """What Canonne, Kamath and Steinke's conversion saves over Markov's inequality, in ln(delta)."""
-    return math.log1p(lam) + lam * math.log1p(1 / lam)
+    return -log_chernoff_factor(lam)
 
 
 def epsilon(curve: Curve, delta: float, gain: Gain, *, whole: bool = False) -> Interval:

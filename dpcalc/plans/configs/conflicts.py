@@ -233,7 +233,7 @@ def _larger_batch(table: StageTable, roles: Roles, training: DpSgd) -> Iterator[
     local = table.stage.local if isinstance(table.stage, Federation) else None
     # A federation's nodes are its clients, and a sampling rate is already over all devices.
     kinds = _MULTIPLIERS if training.dataset_size and not local else (Role.ACCUMULATION,)
-    factors = [(setting, role, _factor(setting.value, role)) for setting, role in roles if role in kinds]
+    most, multiplying = _multipliers(roles, kinds)
     read = table.references.get("batch_size", ())
     if any(words(str(reference.keys[-1])) & WHOLE_BATCH for reference in read):
         return
@@ -245,22 +245,25 @@ def _larger_batch(table: StageTable, roles: Roles, training: DpSgd) -> Iterator[
             return  # The config states the whole batch.
         sizes = sizes or [each.value for each in read] or [planned]
         smallest_part = max(as_number(size) or 1 for size in sizes)
-        most = {kind: max((n for _, role, n in factors if role is kind), default=1) for kind in _MULTIPLIERS}
-        if smallest_part * math.prod(most.values()) <= planned:
+        if smallest_part * most <= planned:
             return
-    for setting, _, factor in factors:
-        if factor > 1:
-            yield setting, "and the plan's batch does not multiply it in"
+    for setting in multiplying:
+        yield setting, "and the plan's batch does not multiply it in"
 
 
 def _more_devices(planned: int, roles: Roles) -> Iterator[tuple[Setting, str]]:
     """The Trainer pads an epoch with repeated records, so devices matter even where the batch does not."""
-    kinds = Role.DEVICES, Role.NODES
+    most, multiplying = _multipliers(roles, (Role.DEVICES, Role.NODES))
+    if most > planned:
+        for setting in multiplying:
+            yield setting, "which is more than the plan's `devices`"
+
+
+def _multipliers(roles: Roles, kinds: Sequence[Role]) -> tuple[float, list[Setting]]:
+    """The most that settings of these kinds multiply a batch by, and those of them that enlarge it."""
     factors = [(setting, role, _factor(setting.value, role)) for setting, role in roles if role in kinds]
-    if math.prod(max((n for _, role, n in factors if role is kind), default=1) for kind in kinds) > planned:
-        yield from (
-            (setting, "which is more than the plan's `devices`") for setting, _, n in factors if n > 1
-        )
+    most = math.prod(max((n for _, role, n in factors if role is kind), default=1) for kind in kinds)
+    return most, [setting for setting, _, factor in factors if factor > 1]
 
 
 def _batch_beside_rate(table: StageTable, roles: Roles, stage: DpSgd) -> Iterator[tuple[Setting, str]]:
