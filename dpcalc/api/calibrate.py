@@ -11,7 +11,7 @@ from dpcalc.api.plotting import with_figure
 from dpcalc.calibration.anonymity import anonymous
 from dpcalc.calibration.people import protecting, with_person_epsilon
 from dpcalc.calibration.planning import Planner
-from dpcalc.calibration.progress import Progress, Tally
+from dpcalc.calibration.progress import Progress, SweepProgress
 from dpcalc.calibration.real_job import with_real_job
 from dpcalc.calibration.results import Calibration
 from dpcalc.calibration.settings import Settings, describe_sweep
@@ -73,7 +73,7 @@ def calibrate(
     settings, subject = protecting(settings, subject)
     with engine_for(task, settings) as runner:
         result, sweep, study = run_sweep(
-            Planner(settings=settings), subject, runner, Tally(progress, step_progress)
+            Planner(settings=settings), subject, runner, SweepProgress(progress, step_progress)
         )
     result = with_person_epsilon(result, settings, subject, sweep)
     result, plan = with_real_job(_with_warnings(result, settings), settings, sweep, subject.examples_per_row)

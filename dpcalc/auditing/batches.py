@@ -14,7 +14,7 @@ _FACTORS = (1e3, -1e3, 30.0, 1e-3, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class TensorBatch:
     form: Any
     """A batch of the loader's, whose containers this one copies."""
     tensors: Sequence[Tensor]
@@ -58,7 +58,7 @@ class Batch:
         return [hash(b"".join(map(bytes, record))) for record in zip(*rows, strict=True)]
 
 
-def extreme_records(pool: Batch) -> Iterator[Batch]:
+def extreme_records(pool: TensorBatch) -> Iterator[TensorBatch]:
     """Records that are huge, tiny, mislabelled or the same all along a sequence, the likeliest first.
 
     Whole numbers may be indices, so they take only values that the pool has.
@@ -84,7 +84,7 @@ def extreme_records(pool: Batch) -> Iterator[Batch]:
                 yield _with(record, place, torch.full_like(record.tensors[place], value.item()))
 
 
-def _may_scale(pool: Batch, tensor: Tensor) -> bool:
+def _may_scale(pool: TensorBatch, tensor: Tensor) -> bool:
     """Masks and probabilities stay between 0 and 1. The largest tensor is taken for the input."""
     if not tensor.is_floating_point():
         return False
@@ -96,7 +96,7 @@ def _level(tensor: Tensor) -> Tensor:
     return tensor[:, :1].expand_as(tensor).clone() if tensor.ndim > 1 else tensor
 
 
-def _with(record: Batch, place: int, tensor: Tensor) -> Batch:
+def _with(record: TensorBatch, place: int, tensor: Tensor) -> TensorBatch:
     return replace(record, tensors=[*record.tensors[:place], tensor, *record.tensors[place + 1 :]])
 
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from dpcalc.auditing import generators, ranks
-from dpcalc.auditing.batches import Batch
-from dpcalc.auditing.controls import Control, Draws, Seen
+from dpcalc.auditing.batches import TensorBatch
+from dpcalc.auditing.controls import Control, Seen, SteeredDraws
 from dpcalc.auditing.reading import OptimizerSteps, flat
 from dpcalc.auditing.rehearsal import IS_REHEARSAL
 from dpcalc.errors import DpcalcError, InputError
@@ -25,7 +25,7 @@ _POOL = 32
 _CONTRACT = "It must take no arguments and return (model, loader, step), where step(batch) makes one update."
 
 
-class Job(NamedTuple):
+class BuiltJob(NamedTuple):
     model: nn.Module
     loader: Iterable[Any]
     step: Callable[[Any], object]
@@ -90,7 +90,7 @@ class Bench:
             if not (start := self._start[name]).any():
                 start.copy_(0.02 * torch.randn(start.shape, generator=torch.Generator().manual_seed(0)))
 
-    def build(self, seed: int = 0) -> Job:
+    def build(self, seed: int = 0) -> BuiltJob:
         for place, generator in enumerate(generators.global_generators()):
             generators.seed_one(generator, "build", seed, place, self._salts[place : place + 1])
         return self._checked_job()
@@ -101,23 +101,25 @@ class Bench:
                 self._kept.add(id(source))
                 self._undo.callback(generators.restore, source, generators.state_of(source))
 
-    def _checked_job(self) -> Job:
+    def _checked_job(self) -> BuiltJob:
         with users_code("`build`", "Call it yourself to see the whole error."):
             built: Any = self._build()
         match built:
             case (nn.Module() as model, loader, step) if callable(step) and not isinstance(loader, str):
                 sources = generators.reachable(step)
                 self._keep(sources)
-                return Job(model, built[1], step, sources)
+                return BuiltJob(model, built[1], step, sources)
         parts = built if isinstance(built, tuple | list) else [built]
         kinds = ", ".join(type(part).__name__ for part in parts[:5])
         raise InputError(f"`build` returned ({kinds}). {_CONTRACT}")
 
-    def update(self, batch: Batch, control: Control = SILENT) -> Update:
+    def update(self, batch: TensorBatch, control: Control = SILENT) -> Update:
         """The first update of a fresh job."""
         return next(self.run([batch], control))
 
-    def run(self, batches: Iterable[Batch], control: Control, *, steered: bool = True) -> Iterator[Update]:
+    def run(
+        self, batches: Iterable[TensorBatch], control: Control, *, steered: bool = True
+    ) -> Iterator[Update]:
         """One job's updates. Without `steered`, torch runs as it is, which is quicker."""
         job = self.build(control.build_seed)
         tensors = self._restored(job.model, self._start)
@@ -128,7 +130,7 @@ class Bench:
         shapes = {*self.shapes, *((size,) for size in self.sizes), (sum(self.sizes),)}
         for index, batch in enumerate(batches):
             self._restored(job.model, self.names)
-            draws = Draws(control, Seen(), step=index, layers=layers, shapes=shapes)
+            draws = SteeredDraws(control, Seen(), step=index, layers=layers, shapes=shapes)
             optimizers = OptimizerSteps([tensors[name] for name in self.names])
             before = [generators.fingerprint(source) for source in sources] if control.seed is None else []
             # A step that accumulates gets the same further batches in each run, as they are.
@@ -146,7 +148,7 @@ class Bench:
             # Ranks must decide alike, so only the run that compares their seeds sees each one's own draws.
             yield replace(update, seen=draws.seen) if control.seed is None else update
 
-    def _call(self, job: Job, batch: Batch, modes: Sequence[Any] = ()) -> None:
+    def _call(self, job: BuiltJob, batch: TensorBatch, modes: Sequence[Any] = ()) -> None:
         self.steps += 1
         given = batch.for_step()
         advice = "Call it on one of the loader's batches to see the whole error."
@@ -207,9 +209,9 @@ def _tensors(model: nn.Module) -> dict[str, Tensor]:
     return dict(model.named_parameters()) | dict(model.named_buffers())
 
 
-def _pool(loader: Iterable[Any]) -> tuple[Batch, int]:
+def _pool(loader: Iterable[Any]) -> tuple[TensorBatch, int]:
     """Ordinary records of one shape, and the size of the largest batch among those that they came from."""
-    batches: list[Batch] = []
+    batches: list[TensorBatch] = []
     for batch in islice(batches_of(loader), 200):
         batches.append(batch)
         if len(batches) > 2 and sum(map(len, batches)) >= _POOL:
@@ -223,8 +225,8 @@ def _pool(loader: Iterable[Any]) -> tuple[Batch, int]:
     return sum((batch for batch in alike if batch.shapes() == largest.shapes()), largest), len(largest)
 
 
-def batches_of(loader: Iterable[Any]) -> Iterator[Batch]:
-    return map(Batch.of, iterate(loader))
+def batches_of(loader: Iterable[Any]) -> Iterator[TensorBatch]:
+    return map(TensorBatch.of, iterate(loader))
 
 
 def iterate(loader: Iterable[Any]) -> Iterator[Any]:

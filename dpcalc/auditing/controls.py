@@ -67,7 +67,7 @@ class Gain(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-class Draws(TorchDispatchMode):
+class SteeredDraws(TorchDispatchMode):
     """Sees each random operation, also those inside dropout, attention and `vmap`."""
 
     def __init__(

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dpcalc.auditing.batches import Batch
+from dpcalc.auditing.batches import TensorBatch
 from dpcalc.auditing.bench import SILENT, Bench
 from dpcalc.auditing.controls import Control, Seen
 
@@ -23,7 +23,7 @@ _STEPS_WITH_MEMORY = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Noise:
+class NoiseSample:
     rows: Array
     """An update a row, at the sampled weights, and one job after another."""
     steps: int
@@ -71,7 +71,7 @@ class NoiseSampler:
         self.steps = STEPS
         self._response: Array | None = None
 
-    def allow_for_memory(self, batch: Batch, other: Batch, control: Control) -> None:
+    def allow_for_memory(self, batch: TensorBatch, other: TensorBatch, control: Control) -> None:
         """Hand-written momentum, or a schedule, filters the updates. Measure the filter, to undo it."""
 
         def run(steps: int, *others_at: int) -> Array:
@@ -91,7 +91,7 @@ class NoiseSampler:
             echoes = [run(steps, step) - plain[:steps] for step in range(steps)]
             self._response = np.linalg.pinv(np.stack([each @ echo[0] / energy for each in echoes], axis=1))
 
-    def sample(self, batch: Batch, values: int, least_rows: int) -> Noise:
+    def sample(self, batch: TensorBatch, values: int, least_rows: int) -> NoiseSample:
         """At least so many values, unless the job's seeds do not allow it."""
         wanted = max(math.ceil(values / len(self.places)) + 1, least_rows)
         steps = min(self.steps, wanted) if self._response is None else self.steps
@@ -105,9 +105,9 @@ class NoiseSampler:
                     jobs, steps = [self._job(batch, wanted, 1, steered=steered)[0]], wanted
                 break
             jobs.append(rows)
-        return Noise(rows=np.concatenate(jobs), steps=steps, columns=self._columns, seen=seen)
+        return NoiseSample(rows=np.concatenate(jobs), steps=steps, columns=self._columns, seen=seen)
 
-    def _job(self, batch: Batch, steps: int, seed: int, *, steered: bool) -> tuple[Array, list[Seen]]:
+    def _job(self, batch: TensorBatch, steps: int, seed: int, *, steered: bool) -> tuple[Array, list[Seen]]:
         rows, seen = [], []
         for update in self.bench.run([batch] * steps, free(seed), steered=steered):
             rows.append(update.values[self.places].numpy())
@@ -120,13 +120,13 @@ def free(seed: int | None) -> Control:
     return Control(seed=seed, held=False, level=None)
 
 
-def held_noise(bench: Bench, batch: Batch) -> torch.Tensor:
+def held_noise(bench: Bench, batch: TensorBatch) -> torch.Tensor:
     """The difference of two draws of the noise, which are the same two for any batch."""
     first, second = (bench.update(batch, Control(seed=seed, level=None)).values for seed in (1, 2))
     return first - second
 
 
-def is_additive(bench: Bench, batch: Batch, other: Batch) -> bool:
+def is_additive(bench: Bench, batch: TensorBatch, other: TensorBatch) -> bool:
     """Whether the update is the noisy sum up to a factor, and not, say, Adam's function of it."""
     silent = bench.update(batch, SILENT)
     if silent.seen.gaussians:
@@ -138,7 +138,7 @@ def is_additive(bench: Bench, batch: Batch, other: Batch) -> bool:
     return bool(error.norm() <= 1e-3 * noise.norm() + 4 * bench.update(batch, free(1)).rounding)
 
 
-def relative_scales(bench: Bench, batch: Batch) -> Array | None:
+def relative_scales(bench: Bench, batch: TensorBatch) -> Array | None:
     """Each tensor's noise up to one factor, without sampling error, if torch draws it."""
     ones = bench.update(batch, Control(level=1)).values - bench.update(batch, SILENT).values
     scales = np.array([float(part.square().mean().sqrt()) for part in bench.of_tensors(ones)])

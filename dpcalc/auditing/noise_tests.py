@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from dpcalc.auditing.findings import ALPHA, Finding, named
-from dpcalc.auditing.noise import LEADING, STEPS, Array, Noise
+from dpcalc.auditing.noise import LEADING, STEPS, Array, NoiseSample
 
 _MOST_VALUES = 50_000
 _LEAST_VALUES = 500
@@ -26,7 +26,7 @@ def deviation_bounds(deviation: Array, count: Array, chance: float) -> tuple[Arr
     return least, most
 
 
-def scales(noise: Noise, relative: Array | None) -> tuple[Array, Array]:
+def scales(noise: NoiseSample, relative: Array | None) -> tuple[Array, Array]:
     """Each tensor's deviation, and an upper bound on it. Tensors are pooled unless the sample forbids it."""
     noisy = noise.counts > 0
     deviations, counts = noise.deviations[noisy], noise.counts[noisy]
@@ -43,7 +43,7 @@ def scales(noise: Noise, relative: Array | None) -> tuple[Array, Array]:
     return result[0], result[1]
 
 
-def gaussian(noise: Noise, deviations: Array) -> Finding:
+def gaussian(noise: NoiseSample, deviations: Array) -> Finding:
     """Kolmogorov and Smirnov's distance, and the count of values in the tails."""
     parts = [(each / scale).T.ravel() for each, scale in zip(noise.of_tensors(), deviations, strict=True)]
     values = np.concatenate(parts)
@@ -72,7 +72,7 @@ def is_plausible(hits: int, trials: int, least: float, most: float) -> bool:
     return bool(min(too_few, too_many) > ALPHA / 2)
 
 
-def fresh_across_steps(noise: Noise) -> Finding:
+def fresh_across_steps(noise: NoiseSample) -> Finding:
     check = "fresh-steps"
     states = [set(each.states) for each in noise.seen]
     if any(first & second for first, second in combinations(states, 2)):
@@ -94,7 +94,7 @@ def fresh_across_steps(noise: Noise) -> Finding:
     return Finding(check, True, f"The noise of {len(noise.rows):,} steps is uncorrelated.")
 
 
-def fresh_across_weights(noise: Noise, names: list[str], shapes: list[tuple[int, ...]]) -> Finding:
+def fresh_across_weights(noise: NoiseSample, names: list[str], shapes: list[tuple[int, ...]]) -> Finding:
     check = "fresh-weights"
     if any(len(set(each.states)) < len(each.states) for each in noise.seen):
         return Finding(
@@ -112,7 +112,7 @@ def fresh_across_weights(noise: Noise, names: list[str], shapes: list[tuple[int,
 
 
 def _pairs(
-    noise: Noise, names: list[str], shapes: list[tuple[int, ...]]
+    noise: NoiseSample, names: list[str], shapes: list[tuple[int, ...]]
 ) -> Iterator[tuple[list[str], Array, Array]]:
     """The values that a shared seed or a broadcast would make equal."""
     tensors = [noise.values[:, columns][:, :LEADING] for columns in noise.columns]
@@ -138,7 +138,7 @@ def _correlation(first: Array, second: Array, tests: int) -> float:
     return correlation if chance < ALPHA / tests and abs(correlation) > _SLIGHT else 0.0
 
 
-def ratio_of(noise: Noise, usual: Noise, weight: float) -> tuple[float, bool]:
+def ratio_of(noise: NoiseSample, usual: NoiseSample, weight: float) -> tuple[float, bool]:
     """The one's deviation over the other's times `weight`, and whether an F test tells that from 1."""
     shared = (usual.counts > 0) & (noise.counts > 0)
     if not shared.any():

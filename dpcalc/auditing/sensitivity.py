@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dpcalc.auditing import ranks
-from dpcalc.auditing.batches import Batch, extreme_records
+from dpcalc.auditing.batches import TensorBatch, extreme_records
 from dpcalc.auditing.bench import SILENT, Bench, JobError, Update
 from dpcalc.auditing.controls import Control
 from dpcalc.auditing.findings import Finding
@@ -24,7 +24,7 @@ _COUPLING = 0.02
 
 @dataclass(frozen=True, kw_only=True)
 class Contribution:
-    record: Batch
+    record: TensorBatch
     control: Control
     norms: Tensor
     """For each tensor."""
@@ -117,7 +117,7 @@ class Contributions:
         change = self.bench.update(batch, LOUD).values - self.bench.update(batch, MUTE).values
         return bool(change.norm() > 0.1 * loud.norm)
 
-    def _swaps(self) -> Iterator[tuple[list[Batch], Control]]:
+    def _swaps(self) -> Iterator[tuple[list[TensorBatch], Control]]:
         pool, worst, company = self.bench.pool, self.largest, self.company
         ordinary, other = pool.take(1), pool.take(1, start=1)
         strangers = pool.take(len(company), start=_COMPANY + len(company) // 2 + 1)
@@ -127,12 +127,12 @@ class Contributions:
         if not self.keeps_size:
             yield [company + ordinary, company, other + other + ordinary, other + other], SILENT
 
-    def _try(self, records: list[Batch], control: Control) -> None:
+    def _try(self, records: list[TensorBatch], control: Control) -> None:
         for record in records:
             with suppress(JobError):  # A step may refuse a record that no data set would hold.
                 self.found.append(self._among_others(record, control))
 
-    def _among_others(self, record: Batch, control: Control) -> Contribution:
+    def _among_others(self, record: TensorBatch, control: Control) -> Contribution:
         if control not in self._without:
             self._without[control] = self._without_a_record(control)
         without, share = self._without[control]
@@ -169,7 +169,7 @@ class Contributions:
         return next((centre for centre in centres if _is_centre(centre, points)), None)
 
     def _contribution(
-        self, record: Batch, control: Control, update: Update, without: Update, *, share: float
+        self, record: TensorBatch, control: Control, update: Update, without: Update, *, share: float
     ) -> Contribution:
         # Each rank has the record, so together they move the update that many times as far.
         change = (update.values - without.values) * share / ranks.count()

@@ -8,7 +8,7 @@ import torch
 from scipy import special
 
 from dpcalc.auditing import ranks
-from dpcalc.auditing.batches import Batch, extreme_records
+from dpcalc.auditing.batches import TensorBatch, extreme_records
 from dpcalc.auditing.bench import SILENT, JobError
 from dpcalc.auditing.controls import Control
 from dpcalc.auditing.findings import ALPHA, Declaration, Finding
@@ -72,16 +72,16 @@ def averaged(records: Contributions, deviations: Array, most: Array) -> Measured
         size = max(size, min(_COPIES, 2**24 // sum(bench.sizes)))
     scales = torch.from_numpy(np.repeat(np.where(most > 0, most, np.inf), bench.sizes))
 
-    def mean(batch: Batch, control: Control) -> torch.Tensor:
+    def mean(batch: TensorBatch, control: Control) -> torch.Tensor:
         updates = (bench.update(batch, control).values for _ in range(_REPEATS))
         return sum(updates, torch.zeros(())) / _REPEATS / scales
 
-    def signal(record: Batch, control: Control) -> torch.Tensor:
+    def signal(record: TensorBatch, control: Control) -> torch.Tensor:
         if records.keeps_size:
             return (mean(record.take(size), control) - mean(record.take(size), MUTE)) / size / ranks.count()
         return (mean(record.take(size + 2), control) - mean(record.take(2), control)) / size / ranks.count()
 
-    def roughly(record: Batch) -> float:
+    def roughly(record: TensorBatch) -> float:
         try:
             return float((bench.update(record.take(size)).values / scales).norm())
         except JobError:

@@ -9,7 +9,7 @@ from functools import cached_property
 import torch
 
 from dpcalc.auditing import noise_tests, ranks, sigma
-from dpcalc.auditing.batches import Batch
+from dpcalc.auditing.batches import TensorBatch
 from dpcalc.auditing.bench import SILENT, Bench, JobError
 from dpcalc.auditing.controls import Control
 from dpcalc.auditing.findings import Declaration, Finding, named
@@ -113,7 +113,7 @@ class StepAudit:
             self.bench.reads_gradients = False
             self.bench.reads_gradients = not varies()
 
-    def _smallest_batch(self) -> Batch:
+    def _smallest_batch(self) -> TensorBatch:
         for size in (1, 2):
             with suppress(JobError):  # Batch norm, for one, refuses a single record.
                 self.bench.update(batch := self.bench.pool.take(size))
@@ -121,12 +121,12 @@ class StepAudit:
         return self.full
 
     @cached_property
-    def _unlike_record(self) -> Batch:
+    def _unlike_record(self) -> TensorBatch:
         """One that changes the usual batch's update, which the worst does not if it is already there."""
         records = [self.records.largest.record, *(self.bench.pool.take(1, start) for start in (1, 2))]
         return max(records, key=lambda record: self._change_by(record, self.usual))
 
-    def _change_by(self, record: Batch, batch: Batch) -> float:
+    def _change_by(self, record: TensorBatch, batch: TensorBatch) -> float:
         control = self.records.largest.control
         first, second = (self.bench.update(each, control).values for each in (batch, _with(record, batch)))
         return float((first - second).norm())
@@ -213,7 +213,7 @@ class StepAudit:
                 )
         return Finding("noise-scale", True, "The noise's scale does not follow the batch.")
 
-    def _noise_ratio(self, batch: Batch) -> float | None:
+    def _noise_ratio(self, batch: TensorBatch) -> float | None:
         """The noise with `batch` over the usual noise, or None if they cannot be told apart."""
         bench, weight = self.bench, 1.0
         if self.sizes and len(batch) != len(self.usual):
@@ -272,6 +272,6 @@ class StepAudit:
         return Finding("fresh-ranks", True, f"No two of the {ranks.count()} ranks add the same noise.")
 
 
-def _with(record: Batch, batch: Batch) -> Batch:
+def _with(record: TensorBatch, batch: TensorBatch) -> TensorBatch:
     """The batch, with `record` in the place of its first."""
     return record + batch.take(len(batch) - 1, start=1)

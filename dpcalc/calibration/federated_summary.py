@@ -9,7 +9,7 @@ from dpcalc import rounding
 from dpcalc.calibration.accounting import epsilon_of
 from dpcalc.calibration.jobs import Candidate, Sweep
 from dpcalc.calibration.own_sigmas import Picks
-from dpcalc.calibration.results import Choice, ClientRow, FederationFacts, Row
+from dpcalc.calibration.results import Choice, ClientPart, FederationFacts, Row
 from dpcalc.calibration.rows import rows_of
 from dpcalc.calibration.settings import Settings
 from dpcalc.calibration.subject import Subject
@@ -101,12 +101,12 @@ def remarks(settings: Settings, subject: Subject, sweep: Sweep, recommended: Cho
 
 def _clients(
     row: int, candidate: Candidate, subject: Subject, picks: Picks, *, drawn: bool
-) -> Iterator[ClientRow]:
+) -> Iterator[ClientPart]:
     job, epsilons = candidate.planned, candidate.epsilons
     curves = _epsilon_by_round(candidate) if drawn and epsilons else {}
     for client, (name, exposure) in enumerate(zip(subject.holders, job.exposures, strict=True)):
         pick = picks[candidate.series][client] if picks else None
-        yield ClientRow(
+        yield ClientPart(
             row=row,
             client=name,
             dataset_size=job.sizes[client],

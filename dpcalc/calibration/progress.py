@@ -13,7 +13,7 @@ ON_STEP: ContextVar[Callable[[Trial, int], None]] = ContextVar("on_step", defaul
 """A trial tells this how many steps it has taken. From a worker process, nobody hears it."""
 
 
-class Tally:
+class SweepProgress:
     """The steps leave out the trials that a study already had, which take no time."""
 
     def __init__(self, trials: Progress | None, steps: Progress | None) -> None:

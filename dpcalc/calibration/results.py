@@ -144,7 +144,7 @@ class SliceRow:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClientRow:
+class ClientPart:
     """One client's part in the planned job of one row."""
 
     row: int
@@ -177,7 +177,7 @@ class FederationFacts:
     local_epochs: float
     stop_at_accuracy: float | None = None
     per_client: bool = False
-    rows: tuple[ClientRow, ...]
+    rows: tuple[ClientPart, ...]
     """For each row with noise, each client."""
     centralized: tuple[Row, ...]
     """Each baseline once more, on all the data in one place."""

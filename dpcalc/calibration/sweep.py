@@ -8,7 +8,7 @@ from itertools import islice
 from dpcalc.calibration.jobs import Sweep
 from dpcalc.calibration.own_sigmas import OwnSweeps, Picks
 from dpcalc.calibration.planning import Planner
-from dpcalc.calibration.progress import Tally
+from dpcalc.calibration.progress import SweepProgress
 from dpcalc.calibration.rates import tuned
 from dpcalc.calibration.results import Calibration
 from dpcalc.calibration.store import Study
@@ -19,7 +19,7 @@ from dpcalc.errors import TrainingError
 
 
 def run_sweep(
-    planner: Planner, subject: Subject, runner: Runner, tally: Tally
+    planner: Planner, subject: Subject, runner: Runner, progress: SweepProgress
 ) -> tuple[Calibration, Sweep, Study | None]:
     """The result, the sweep with a candidate for each of its rows, and the study that keeps its trials."""
     settings = planner.settings
@@ -37,13 +37,13 @@ def run_sweep(
             else:
                 missing.append(trial)
         total = len(records) + len(missing)
-        tally.expect([*missing, *later], done=len(records))
-        with tally.listening(), closing(runner(missing)) as finished:
+        progress.expect([*missing, *later], done=len(records))
+        with progress.listening(), closing(runner(missing)) as finished:
             for record in finished:
                 if study:
                     study.keep(record, subject.fingerprints[record.trial.seed])
                 records[record.trial] = record
-                tally.finished(record.trial)
+                progress.finished(record.trial)
         if len(records) < total:
             raise TrainingError(f"Only {len(records)} of {total} trials came back. Run the sweep again.")
         return records

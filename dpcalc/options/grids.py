@@ -101,7 +101,7 @@ ExploreOptions: Group = TypedDict(  # type: ignore[misc]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Axis:
+class GridAxis:
     """An option, or a key of one stage, with the values that it takes."""
 
     name: str
@@ -120,7 +120,7 @@ class Cell:
     stages: list[Any] | None
 
 
-def axes_of(values: Values, stages: Sequence[object]) -> list[Axis]:
+def axes_of(values: Values, stages: Sequence[object]) -> list[GridAxis]:
     """The axes of options that `ExploreOptions` has read, and of their stages."""
     axes = []
     mappings = {index: stage for index, stage in enumerate(stages) if isinstance(stage, Mapping)}
@@ -138,18 +138,18 @@ def axes_of(values: Values, stages: Sequence[object]) -> list[Axis]:
                     is_clear = len(stages) == 1 and key not in {*values, "epsilon", "delta"}
                     name = key if is_clear else f"{label} {key}"
                     choices = Choices(option.kind).read(key, value)
-                    axes.append(Axis(name=name, key=key, stage=index, choices=choices))
+                    axes.append(GridAxis(name=name, key=key, stage=index, choices=choices))
     for name, option in options_of(ExploreOptions).items():
         if name in values and name != "plot":
             choices = values[name] if isinstance(option.kind, Choices) else {values[name]: values[name]}
-            axes.append(Axis(name=name, key=name, stage=None, choices=choices))
+            axes.append(GridAxis(name=name, key=name, stage=None, choices=choices))
     if (cells := math.prod(len(axis.choices) for axis in axes)) > MOST_CELLS:
         raise InputError(f"The lists make {cells:,} cells, and the limit is {MOST_CELLS:,}. Shorten them.")
     # The target changes fastest, as a table is read.
     return sorted(axes, key=lambda axis: axis.stage is None and axis.key in main_names(Target))
 
 
-def cells_of(axes: Sequence[Axis], stages: Sequence[object] | None) -> list[Cell]:
+def cells_of(axes: Sequence[GridAxis], stages: Sequence[object] | None) -> list[Cell]:
     """Every combination, with the last axis changing fastest."""
     cells = []
     for picks in product(*(axis.choices for axis in axes)):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from dpcalc import rounding
-from dpcalc.calibration.results import Calibration, ClientRow, FederationFacts
+from dpcalc.calibration.results import Calibration, ClientPart, FederationFacts
 from dpcalc.calibration.scores import METRICS
 from dpcalc.report.model import Block, Column, Heading, Table
 
@@ -76,5 +76,5 @@ def clients_tables(result: Calibration, epsilon: Callable[[float], str]) -> Iter
         yield Table(columns=columns, rows=clients)
 
 
-def _exposure(client: ClientRow) -> float:
+def _exposure(client: ClientPart) -> float:
     return client.epsilon or client.q

@@ -116,9 +116,9 @@ def prepare(data: Data, settings: Settings, loss: Loss | None = None) -> tuple[T
     objective.choose_metric(settings.metric, data.train.y)
     factory = model = settings.model or _usual_model(data, settings)
     if settings.fine_tunes:
-        from dpcalc.training.pretrained.tuning import Tuned
+        from dpcalc.training.pretrained.tuning import PretrainedFactory
 
-        factory = Tuned(str(model), objective, settings.lora)
+        factory = PretrainedFactory(str(model), objective, settings.lora)
     initial = {
         seed: models.initial_model(
             factory, sample, objective, hidden=settings.hidden or (128,), seed=seed, arguments=data.arguments

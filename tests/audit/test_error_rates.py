@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dpcalc.auditing import noise_tests
-from dpcalc.auditing.noise import STEPS, Noise
+from dpcalc.auditing.noise import STEPS, NoiseSample
 
 SHAPES = [(4, 9), (4,), (2,)]
 COLUMNS = [slice(0, 36), slice(36, 40), slice(40, 42)]
@@ -14,7 +14,7 @@ def samples(count, deviation):
     random = np.random.default_rng(0)
     for _ in range(count):
         rows = random.normal(size=42) + deviation * random.normal(size=(4 * STEPS, 42))
-        yield Noise(rows=rows, steps=STEPS, columns=COLUMNS, seen=[])
+        yield NoiseSample(rows=rows, steps=STEPS, columns=COLUMNS, seen=[])
 
 
 def test_fresh_gaussian_noise_raises_no_alarm():

@@ -24,7 +24,7 @@ _PILOT_STEPS = 48
 
 
 @dataclass(frozen=True, kw_only=True)
-class Curve:
+class RenyiCurve:
     """A run by kind of stage. Each table has a column for each distinct stage."""
 
     rho: float
@@ -85,7 +85,7 @@ class Curve:
         moments = np.interp(chain, nodes, each.reshape(len(nodes), -1) @ counts)
         return lam * float(np.sum(moments / chain * (chain[-1] + 1) / (chain + 1)))
 
-    def _pilot(self) -> "Curve":
+    def _pilot(self) -> "RenyiCurve":
         """A short run with nearly the same best order. Any order gives a bound, so this risks nothing."""
         if self.sampled.shape[1] <= _PILOT_STEPS:
             return self
@@ -98,7 +98,7 @@ class Curve:
         return replace(self, sampled=np.array([q[starts], mu[starts], weights]))
 
 
-def curve(run: Run, method: str) -> Curve:
+def curve(run: Run, method: str) -> RenyiCurve:
     """Sort the stages of `run` by kind. `method` names the caller in a refusal."""
     rho = 0.0
     sampled: Counter[tuple[float, ...]] = Counter()
@@ -129,7 +129,7 @@ def curve(run: Run, method: str) -> Curve:
                 failures[stage.delta] += stage.repeat
             case _:
                 raise refusal(method, f"has no analysis of a {stage.mechanism} stage")
-    return Curve(
+    return RenyiCurve(
         rho=rho,
         sampled=_table(sampled, rows=3),
         records=records,

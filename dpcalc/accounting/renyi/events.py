@@ -12,7 +12,7 @@ import numpy as np
 
 from dpcalc.accounting.interval import Interval
 from dpcalc.accounting.renyi import one_step, queries, selection
-from dpcalc.accounting.renyi.curve import ROUND_UP, Curve, curve
+from dpcalc.accounting.renyi.curve import ROUND_UP, RenyiCurve, curve
 from dpcalc.accounting.renyi.one_step import Array
 from dpcalc.errors import NoAnalysisError
 from dpcalc.runs.releases import BestOfTrials
@@ -37,7 +37,7 @@ def delta(run: Run, epsilon: float, tolerance: float) -> Interval:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _WithEvents(Curve):
+class _WithEvents(RenyiCurve):
     events: Array
     """The foreign stages' log moment at each of `LAMS`."""
     events_loss: float

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from dpcalc.accounting.interval import Interval
 from dpcalc.accounting.pld.query import log_chernoff_factor
-from dpcalc.accounting.renyi.curve import ROUND_UP, Curve
+from dpcalc.accounting.renyi.curve import ROUND_UP, RenyiCurve
 
 Gain = Callable[[float], float]
 
@@ -20,7 +20,7 @@ def gain(lam: float) -> float:
     return -log_chernoff_factor(lam)
 
 
-def epsilon(curve: Curve, delta: float, gain: Gain, *, whole: bool = False) -> Interval:
+def epsilon(curve: RenyiCurve, delta: float, gain: Gain, *, whole: bool = False) -> Interval:
     """The least epsilon that any order proves at `delta`."""
     if math.isinf(curve.rho) or delta < curve.failure:
         return Interval(upper=math.inf)
@@ -34,7 +34,7 @@ def epsilon(curve: Curve, delta: float, gain: Gain, *, whole: bool = False) -> I
     return Interval(upper=min(max(curve.least(at_order, whole=whole), 0.0), curve.largest_loss()))
 
 
-def delta(curve: Curve, epsilon: float, gain: Gain, *, whole: bool = False) -> Interval:
+def delta(curve: RenyiCurve, epsilon: float, gain: Gain, *, whole: bool = False) -> Interval:
     """The least delta that any order proves at `epsilon`."""
     if math.isinf(curve.rho):
         return Interval(upper=1.0)

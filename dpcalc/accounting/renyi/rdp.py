@@ -2,7 +2,7 @@
 
 from dpcalc.accounting.interval import Interval
 from dpcalc.accounting.renyi import events, queries
-from dpcalc.accounting.renyi.curve import Curve, curve
+from dpcalc.accounting.renyi.curve import RenyiCurve, curve
 from dpcalc.runs.releases import BestOfTrials
 from dpcalc.runs.run import Run
 
@@ -17,7 +17,7 @@ def delta(run: Run, epsilon: float, tolerance: float) -> Interval:
     return queries.delta(_curve(run), epsilon, queries.gain)
 
 
-def _curve(run: Run) -> Curve:
+def _curve(run: Run) -> RenyiCurve:
     """Tuning's bound ties the orders together, so it is known only at a list of them."""
     is_tuned = any(isinstance(part, BestOfTrials) for part in run.parts)
     return events.at_listed_orders(run) if is_tuned else curve(run, "rdp")

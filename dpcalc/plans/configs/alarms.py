@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dpcalc.plans.configs import hydra_layers
 from dpcalc.plans.configs.conflicts import conflicts
-from dpcalc.plans.configs.hydra_layers import Layer, Stack
+from dpcalc.plans.configs.hydra_layers import Layer, Merge
 from dpcalc.plans.configs.setting_roles import Role, is_unrelated, role_of
 from dpcalc.plans.configs.settings import Setting, settings_of, words
 from dpcalc.plans.plan import Alarm, StageTable
@@ -72,8 +72,8 @@ def find_alarms(
             layer = Layer(
                 path=path, package=(), document=resolver.composed[composition], composition=composition
             )
-        for stack in [Stack(layers=[layer])] if composition else hydra_layers.stacks_around(path, resolver):
-            findings += _in_stack(path, stack, of_config, roles, stages)
+        for merge in [Merge(layers=[layer])] if composition else hydra_layers.merges_around(path, resolver):
+            findings += _in_merge(path, merge, of_config, roles, stages)
     # A key that a stage reads is accounted for. The budget's epsilon is the job's only if it is a target.
     read = {
         place(use.reference)
@@ -90,26 +90,26 @@ def find_alarms(
     return tuple(_alarm(finding, resolver.folder) for finding in reversed(unsettled.values()))
 
 
-def _in_stack(
+def _in_merge(
     path: Path,
-    stack: Stack,
+    merge: Merge,
     uses: list[_Use],
     roles: dict[int, list[tuple[Setting, Role]]],
     stages: Sequence[StageTable],
 ) -> Iterator[_Finding]:
     """What Hydra or a sweep changes. The settings that concern each stage are added to `roles`."""
-    place = hydra_layers.position_of(path, stack)
+    place = hydra_layers.position_of(path, merge)
     if place is None:
-        for entry in hydra_layers.choices_beside(path, stack):
+        for entry in hydra_layers.choices_beside(path, merge):
             yield _Finding(seen=entry, reason=f"so by default Hydra does not use {path}", is_file_name=True)
         return
-    for gap in stack.layers:
+    for gap in merge.layers:
         if isinstance(gap, Reference):
             reason = f"which dpcalc cannot follow, and which may change the job beside {path}"
             yield _Finding(seen=gap, reason=reason, is_file_name=True)
-    own = stack.layers[place]
+    own = merge.layers[place]
     assert isinstance(own, Layer)
-    layers = [layer for layer in stack.layers if isinstance(layer, Layer)]
+    layers = [layer for layer in merge.layers if isinstance(layer, Layer)]
     settings = settings_of(layers)
     uses = [
         replace(use, reference=replace(use.reference, keys=(*own.package, *use.reference.keys)))

@@ -45,7 +45,7 @@ class _Choice:
 
 
 @dataclass(kw_only=True)
-class Stack:
+class Merge:
     """What a primary config merges. A later layer wins."""
 
     layers: list[Layer | Reference] = field(default_factory=list)
@@ -54,44 +54,44 @@ class Stack:
     """Each group's folder, with the entry that selects in it."""
 
 
-def stacks_around(path: Path, resolver: Resolver) -> list[Stack]:
-    """The stack of each primary config that merges the file, or that selects another in its group.
+def merges_around(path: Path, resolver: Resolver) -> list[Merge]:
+    """The merge of each primary config that merges the file, or that selects another in its group.
 
     A file that no config above it merges is a primary config itself.
     """
     if path.suffix.lower() not in (".yaml", ".yml"):
-        return [Stack(layers=[Layer(path=path, package=(), document=resolver.document(path))])]
-    above = [stack for depth in _GROUP_DEPTHS for stack in _stacks_in(path, depth, resolver)]
+        return [Merge(layers=[Layer(path=path, package=(), document=resolver.document(path))])]
+    above = [merge for depth in _GROUP_DEPTHS for merge in _merges_in(path, depth, resolver)]
     # Where one primary config merges the file, those that select another belong to other jobs.
-    if merging := [stack for stack in above if position_of(path, stack) is not None]:
+    if merging := [merge for merge in above if position_of(path, merge) is not None]:
         return merging
     return [
-        _Walk(path.parent, resolver).stack(path),
-        *(stack for stack in _stacks_in(path, 0, resolver) if position_of(path, stack) is not None),
-        *(stack for stack in above if choices_beside(path, stack)),
+        _Walk(path.parent, resolver).merge(path),
+        *(merge for merge in _merges_in(path, 0, resolver) if position_of(path, merge) is not None),
+        *(merge for merge in above if choices_beside(path, merge)),
     ]
 
 
-def _stacks_in(path: Path, depth: int, resolver: Resolver) -> list[Stack]:
+def _merges_in(path: Path, depth: int, resolver: Resolver) -> list[Merge]:
     """Those of the other configs in the folder that is `depth` above the file's own."""
     root = Path(os.path.normpath(path.parent.joinpath(*[".."] * depth)))
     others = (each for each in sorted(root.glob("*.yaml")) if not _is(each, path))
-    return [_Walk(root, resolver).stack(each) for each in others if _has_defaults(each, resolver)]
+    return [_Walk(root, resolver).merge(each) for each in others if _has_defaults(each, resolver)]
 
 
-def position_of(path: Path, stack: Stack) -> int | None:
+def position_of(path: Path, merge: Merge) -> int | None:
     """Where the file first stands among the layers."""
     places = (
         place
-        for place, layer in enumerate(stack.layers)
+        for place, layer in enumerate(merge.layers)
         if isinstance(layer, Layer) and _is(layer.path, path)
     )
     return next(places, None)
 
 
-def choices_beside(path: Path, stack: Stack) -> list[Reference]:
+def choices_beside(path: Path, merge: Merge) -> list[Reference]:
     """The entries that select in the file's group."""
-    return [entry for group, entry in stack.choices if _is(group, path.parent)]
+    return [entry for group, entry in merge.choices if _is(group, path.parent)]
 
 
 def is_config_name(option: object) -> bool:
@@ -128,11 +128,11 @@ class _Walk:
 
     def __init__(self, root: Path, resolver: Resolver) -> None:
         self.root, self.resolver = root, resolver
-        self.found = Stack()
+        self.found = Merge()
         self.overrides: dict[tuple[str, Keys], Reference] = {}
         self.open_files: list[Path] = []
 
-    def stack(self, primary: Path) -> Stack:
+    def merge(self, primary: Path) -> Merge:
         self._file(primary, "", _header_package(primary, "") or ())
         self.found.layers.reverse()
         return self.found

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dpcalc import rounding
-from dpcalc.calibration.results import Calibration, ClientRow
+from dpcalc.calibration.results import Calibration, ClientPart
 from dpcalc.figures import Chart, Line
 from dpcalc.report.study.charts import Trace, distinct_colours, side_by_side
 from dpcalc.report.study.panels import featured_row, several
@@ -17,7 +17,7 @@ _CHARTS_IN_A_ROW = 4
 
 
 def clients_section(result: Calibration) -> Section | None:
-    by_row: dict[int, list[ClientRow]] = defaultdict(list)
+    by_row: dict[int, list[ClientPart]] = defaultdict(list)
     for client in result.federation.rows if result.federation else ():
         if client.epsilon_by_round:
             by_row[client.row].append(client)
@@ -56,7 +56,7 @@ def clients_section(result: Calibration) -> Section | None:
     return Section(title="Epsilon by round for each client", body=body)
 
 
-def _lines(clients: Sequence[ClientRow]) -> list[Line]:
+def _lines(clients: Sequence[ClientPart]) -> list[Line]:
     """Clients with the same curve share a line, which would otherwise hide the others."""
     alike: dict[tuple[tuple[int, float], ...], list[str]] = defaultdict(list)
     for client in clients:

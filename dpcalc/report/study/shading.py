@@ -18,7 +18,7 @@ _DARK = 0.68
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cell:
+class ShadedCell:
     text: str
     colour: str
     dark: bool
@@ -29,7 +29,7 @@ class HeatTable:
     """A square table with the same names down and across."""
 
     columns: Sequence[str]
-    rows: Sequence[tuple[str, Sequence[Cell]]]
+    rows: Sequence[tuple[str, Sequence[ShadedCell]]]
 
     @property
     def upright(self) -> bool:
@@ -43,7 +43,7 @@ def heat_table(names: Sequence[str], texts: Sequence[Sequence[str]], shades: NDA
     names = [shortened(name) for name in names]
     cells = [
         [
-            Cell(text=text, colour="#" + bytes(colour).hex(), dark=abs(shade) >= _DARK)
+            ShadedCell(text=text, colour="#" + bytes(colour).hex(), dark=abs(shade) >= _DARK)
             for text, colour, shade in zip(*line, strict=True)
         ]
         for line in zip(texts, colours.tolist(), shades.tolist(), strict=True)

@@ -16,7 +16,7 @@ from dpcalc.training.data.labels import listed
 from dpcalc.training.data.records import Examples
 from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.tables import counters, ids
-from dpcalc.training.data.tables.table import Table
+from dpcalc.training.data.tables.table import DataTable
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def parts_of(data: Any) -> tuple[Any, Any, Any]:
     return parts["train"], parts.get("validation"), parts.get("test")
 
 
-def read_hugging_face(dataset: Any, settings: DataSettings, like: Examples | None) -> Table | Examples:
+def read_hugging_face(dataset: Any, settings: DataSettings, like: Examples | None) -> DataTable | Examples:
     """A table, unless it has a column of images or of lists."""
     import datasets
 
@@ -56,7 +56,7 @@ def read_hugging_face(dataset: Any, settings: DataSettings, like: Examples | Non
             codes = cells[name].fill_null(-1).to_numpy()
             names = pa.array(feature.names).take(pa.array(codes, mask=codes < 0))
             cells = cells.set_column(cells.column_names.index(name), name, names)
-    table = Table(
+    table = DataTable(
         title="The Dataset", header=tuple(cells.column_names), cells=cells, rows=np.arange(len(cells))
     )
     used = table.find_all(settings.columns, "`columns`") or cells.column_names
@@ -91,7 +91,9 @@ def read_hugging_face(dataset: Any, settings: DataSettings, like: Examples | Non
     return _with_people(examples, table, settings, like)
 
 
-def _with_people(examples: Examples, table: Table, settings: DataSettings, like: Examples | None) -> Examples:
+def _with_people(
+    examples: Examples, table: DataTable, settings: DataSettings, like: Examples | None
+) -> Examples:
     """With the IDs and the slices that the plain columns hold, as for a table."""
     every = slice(None)
     if like is None:

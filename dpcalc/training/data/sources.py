@@ -21,7 +21,7 @@ from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.torch_dataset import read_dataset
 
 if TYPE_CHECKING:
-    from dpcalc.training.data.tables.table import Table
+    from dpcalc.training.data.tables.table import DataTable
 
 _TABLE_OPTIONS = (
     "label",
@@ -134,7 +134,7 @@ def _read_table(data: Any, settings: DataSettings, like: Examples | None) -> Sou
     return Source(train=_examples(table, settings, like))
 
 
-def _examples(table: "Table", settings: DataSettings, like: Examples | None) -> Examples:
+def _examples(table: "DataTable", settings: DataSettings, like: Examples | None) -> Examples:
     from dpcalc.training.data.tables.examples import table_examples
     from dpcalc.training.data.texts import text_examples
 

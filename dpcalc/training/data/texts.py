@@ -8,12 +8,12 @@ import pyarrow as pa
 from dpcalc.training.data.records import Examples
 from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.tables.examples import table_examples
-from dpcalc.training.data.tables.table import Table
+from dpcalc.training.data.tables.table import DataTable
 
 _NO_LABEL = "(no label)"
 
 
-def text_examples(table: Table, settings: DataSettings, like: Examples | None) -> Examples:
+def text_examples(table: DataTable, settings: DataSettings, like: Examples | None) -> Examples:
     """One example for each row, with the text as its only feature."""
     text = table.find(str(settings.text_column), "`text`")
     if settings.task != "next-token":

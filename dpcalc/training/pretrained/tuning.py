@@ -57,7 +57,7 @@ def fit_tokens(
     return lambda part, positions: rows if positions is train else tokens(part, positions), tokens.notes(rows)
 
 
-class Tuned:
+class PretrainedFactory:
     """A factory. Its models differ in the new head and the adapters, and share their frozen weights."""
 
     def __init__(self, name: str, objective: Objective, lora: int | None) -> None:

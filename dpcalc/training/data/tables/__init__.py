@@ -1,1 +1,1 @@
-"""Tables: a reader gives a `Table` of cells, its columns get their roles, and features become a matrix."""
+"""Tables: a reader gives a `DataTable`, its columns get their roles, and features become a matrix."""

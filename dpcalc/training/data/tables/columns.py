@@ -10,7 +10,7 @@ from dpcalc.errors import InputError
 from dpcalc.training.data.labels import is_number, listed
 from dpcalc.training.data.records import Array
 from dpcalc.training.data.tables.numerals import MISSING_WORDS, Marks, Reading, read_numbers
-from dpcalc.training.data.tables.table import Table
+from dpcalc.training.data.tables.table import DataTable
 
 # Other words for a gap, such as "NA" and "None", are also names.
 _GAP_SIGNS = ("?", "\\N", "#N/A", "<NA>")
@@ -33,7 +33,7 @@ def is_text(column: pa.ChunkedArray) -> bool:
     return bool(column.type in (pa.string(), pa.large_string(), pa.string_view()))
 
 
-def categories(table: Table, name: str) -> Categories:
+def categories(table: DataTable, name: str) -> Categories:
     column = table.cells[name]
     if pa.types.is_floating(column.type):
         column = column.cast(pa.float64())
@@ -60,7 +60,7 @@ def absent_names(column: Categories) -> Array:
 
 
 def feature(
-    table: Table, name: str, marks: Marks, *, numeric: bool = False
+    table: DataTable, name: str, marks: Marks, *, numeric: bool = False
 ) -> tuple[Array | Categories, str]:
     """The column as numbers, with NaN for a gap, or else as categories; and a remark on any guess."""
     column, remark = table.cells[name], ""
@@ -90,7 +90,7 @@ def feature(
     return values, remark
 
 
-def _reading(table: Table, name: str, marks: Marks) -> Reading:
+def _reading(table: DataTable, name: str, marks: Marks) -> Reading:
     text = table.cells[name].cast(pa.string())
     first = read_numbers(text, marks.likely)
     if marks.certain and not first.stray.any():

@@ -14,14 +14,14 @@ from dpcalc.errors import InputError
 from dpcalc.rounding import counted
 from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.tables.header import check_header, find_header
-from dpcalc.training.data.tables.table import Table, distinct_names, fold
+from dpcalc.training.data.tables.table import DataTable, distinct_names, fold
 
 _HEAD_CHARACTERS = 1 << 22
 _LINED_UP = re.compile(r"(?![^\n]*[,;|])[^\n]*\S  ")
 _ROWS_IN_QUOTES = re.compile(r'("(?:[^"\n]|"")*+"\r?\n){3}')
 
 
-def read_delimited(text: str, title: str, settings: DataSettings, separators: str = ",;\t| ") -> Table:
+def read_delimited(text: str, title: str, settings: DataSettings, separators: str = ",;\t| ") -> DataTable:
     """Every cell as text, so that a column's type is decided with all of it in view."""
     head = text[:_HEAD_CHARACTERS]
     if _ROWS_IN_QUOTES.match(head):
@@ -86,7 +86,7 @@ def read_delimited(text: str, title: str, settings: DataSettings, separators: st
     notes = ["Spaces are taken to separate the cells."] if header.separator == " " else []
     if skipped := header.row - (0 if settings.no_header else 1):
         notes.append(f"Rows skipped above the table: {skipped:,}.")
-    table = Table(
+    table = DataTable(
         title=title,
         header=tuple(header.names),
         cells=cells,
@@ -114,7 +114,7 @@ def _quotes_pair_up(text: str, separator: str) -> bool:
     return True
 
 
-def _check_quotes(table: Table, prose: str | None) -> None:
+def _check_quotes(table: DataTable, prose: str | None) -> None:
     """Refuse a cell that has swallowed whole rows. In the column of `prose`, lines often look like rows."""
     cell = rf"[^\n{table.separator}]*"
     whole_row = rf"\n{cell}([{table.separator}]{cell}){{{min(len(table.header) - 1, 999)}}}"

@@ -16,12 +16,12 @@ from dpcalc.training.data.tables import columns, counters, ids
 from dpcalc.training.data.tables.columns import Categories
 from dpcalc.training.data.tables.copies import copies
 from dpcalc.training.data.tables.numerals import Marks, decimal_marks
-from dpcalc.training.data.tables.table import USUAL_LABELS, Table, fold, remarked
+from dpcalc.training.data.tables.table import USUAL_LABELS, DataTable, fold, remarked
 
 Features = dict[str, Array | Categories]
 
 
-def table_examples(table: Table, settings: DataSettings, like: Examples | None = None) -> Examples:
+def table_examples(table: DataTable, settings: DataSettings, like: Examples | None = None) -> Examples:
     """One example for each row. A held-out table takes the columns and types of `like`."""
     table = _without_blank_rows(table)
     label = _only(table, settings.label or _usual_label(table), "`label`")
@@ -97,7 +97,7 @@ def table_examples(table: Table, settings: DataSettings, like: Examples | None =
     )
 
 
-def _without_blank_rows(table: Table) -> Table:
+def _without_blank_rows(table: DataTable) -> DataTable:
     blank = np.ones(len(table.rows), dtype=bool)
     for column in table.cells.columns:
         if not blank.any():
@@ -112,7 +112,7 @@ def _without_blank_rows(table: Table) -> Table:
     return replace(table, cells=table.cells.filter(~blank), rows=table.rows[~blank]) if blank.any() else table
 
 
-def _usual_label(table: Table) -> str:
+def _usual_label(table: DataTable) -> str:
     names = [fold(name) for name in table.cells.column_names]
     usual = [name for name in names if name in USUAL_LABELS]
     # "class" is also a passenger's or a pupil's, and "y" a coordinate.
@@ -122,7 +122,7 @@ def _usual_label(table: Table) -> str:
     raise InputError(f"{table.title} needs `label`, the column to predict. {table.listing}")
 
 
-def _amounts(table: Table, label: str, settings: DataSettings, marks: Marks) -> Array | None:
+def _amounts(table: DataTable, label: str, settings: DataSettings, marks: Marks) -> Array | None:
     """The label's numbers, with NaN for a gap, if the task is a regression."""
     if settings.task == "regression":
         return cast(Array, columns.feature(table, label, marks, numeric=True)[0])
@@ -139,7 +139,7 @@ def _amounts(table: Table, label: str, settings: DataSettings, marks: Marks) -> 
     return values
 
 
-def _check_spelling(table: Table, name: str, column: Categories) -> None:
+def _check_spelling(table: DataTable, name: str, column: Categories) -> None:
     """Refuse "250" beside "250.00": they are one number, but two diagnoses."""
     seen: dict[str, str] = {}
     for index, cell in enumerate(map(tidy, column.cells.to_pylist())):
@@ -152,7 +152,7 @@ def _check_spelling(table: Table, name: str, column: Categories) -> None:
             )
 
 
-def _group(table: Table, settings: DataSettings, *, held_out: bool) -> str | None:
+def _group(table: DataTable, settings: DataSettings, *, held_out: bool) -> str | None:
     """A test set needs no groups, but where it has them its windows must keep to them."""
     if not settings.group:
         return None
@@ -161,7 +161,7 @@ def _group(table: Table, settings: DataSettings, *, held_out: bool) -> str | Non
     return _only(table, settings.group, settings.group_option)
 
 
-def _only(table: Table, wanted: str, option: str) -> str:
+def _only(table: DataTable, wanted: str, option: str) -> str:
     name = table.find(wanted, option)
     if [text.strip() for text in table.header].count(name) > 1:
         raise InputError(
@@ -171,7 +171,7 @@ def _only(table: Table, wanted: str, option: str) -> str:
 
 
 def _features(
-    table: Table, settings: DataSettings, marks: Marks, labels: Array, taken: set[str]
+    table: DataTable, settings: DataSettings, marks: Marks, labels: Array, taken: set[str]
 ) -> tuple[Features, list[str], list[str]]:
     """The features, the notes on them, and the other columns that may say whose a row is."""
     chosen = table.find_all(settings.columns, "`columns`")
@@ -208,7 +208,7 @@ def _features(
     return features, notes, likely_ids
 
 
-def _same_features(table: Table, like: Features, marks: Marks) -> tuple[Features, list[str]]:
+def _same_features(table: DataTable, like: Features, marks: Marks) -> tuple[Features, list[str]]:
     features: Features = {}
     remarks = {}
     for wanted, column in like.items():

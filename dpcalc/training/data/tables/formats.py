@@ -18,13 +18,13 @@ from dpcalc.training.data.labels import listed
 from dpcalc.training.data.settings import DataSettings
 from dpcalc.training.data.tables.delimited import read_delimited
 from dpcalc.training.data.tables.frame import read_frame
-from dpcalc.training.data.tables.table import Table, distinct_names
+from dpcalc.training.data.tables.table import DataTable, distinct_names
 
 # With every encoding allowed, a table's few accents are often taken for Chinese, even in UTF-8.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
-def read_file(path: Path, settings: DataSettings) -> Table:
+def read_file(path: Path, settings: DataSettings) -> DataTable:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if path.is_dir() or suffix in (".parquet", ".pq"):
         return _read_parquet(path)
@@ -62,13 +62,13 @@ def _has_one_column(text: str, name: str) -> bool:
     return re.match(rf'"?{re.escape(name)}"? *[\r\n]', text, re.IGNORECASE) is not None
 
 
-def _file_table(path: Path, cells: pa.Table) -> Table:
+def _file_table(path: Path, cells: pa.Table) -> DataTable:
     header = tuple(cells.column_names)
     cells = cells.rename_columns(distinct_names(header))
-    return Table(title=str(path), header=header, cells=cells, rows=np.arange(1, len(cells) + 1))
+    return DataTable(title=str(path), header=header, cells=cells, rows=np.arange(1, len(cells) + 1))
 
 
-def _read_parquet(path: Path) -> Table:
+def _read_parquet(path: Path) -> DataTable:
     with _read_as(path, "Parquet"):
         dataset = pyarrow.dataset.dataset(path, partitioning="hive" if path.is_dir() else None)
         cells = dataset.to_table()
@@ -81,7 +81,7 @@ def _read_parquet(path: Path) -> Table:
     return replace(_file_table(path, cells), notes=notes)
 
 
-def _read_arff(path: Path, text: str) -> Table:
+def _read_arff(path: Path, text: str) -> DataTable:
     with _read_as(path, "ARFF"):
         import arff
 
@@ -93,7 +93,7 @@ def _read_arff(path: Path, text: str) -> Table:
     return _file_table(path, read_frame(frame.astype(nominal)).cells)
 
 
-def _read_sheet(path: Path, settings: DataSettings) -> Table:
+def _read_sheet(path: Path, settings: DataSettings) -> DataTable:
     with _read_as(path, "a workbook"):
         book = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="calamine")
     filled = [name for name, sheet in book.items() if min(sheet.shape) > 1]

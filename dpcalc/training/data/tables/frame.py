@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from dpcalc.errors import InputError
 from dpcalc.training.data.arrays import as_array
-from dpcalc.training.data.tables.table import Table, distinct_names
+from dpcalc.training.data.tables.table import DataTable, distinct_names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 GIVEN_LABELS = "(labels)"
 
 
-def read_frame(frame: "pd.DataFrame") -> Table:
+def read_frame(frame: "pd.DataFrame") -> DataTable:
     """An index with a name is a column, as in a file that pandas saves. It often says whose a row is."""
     if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(named)
     header = tuple(map(str, frame.columns))
     columns = [_column(column) for _, column in frame.items()]
-    return Table(
+    return DataTable(
         title="The DataFrame",
         header=header,
         cells=pa.table(columns, names=distinct_names(header)),
@@ -29,7 +29,7 @@ def read_frame(frame: "pd.DataFrame") -> Table:
     )
 
 
-def read_frame_and_labels(frame: "pd.DataFrame", labels: Any) -> Table:
+def read_frame_and_labels(frame: "pd.DataFrame", labels: Any) -> DataTable:
     """The table of scikit-learn's (X, y), with y as the column `GIVEN_LABELS`."""
     values = as_array(labels, "labels")
     if values.size != len(frame):

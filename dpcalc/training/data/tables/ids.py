@@ -10,17 +10,19 @@ from dpcalc.errors import InputError
 from dpcalc.training.data.labels import code
 from dpcalc.training.data.records import Array, Coded
 from dpcalc.training.data.tables import columns, counters
-from dpcalc.training.data.tables.table import Table, fold
+from dpcalc.training.data.tables.table import DataTable, fold
 
 
-def coded(table: Table, name: str, keep: Array | slice) -> Coded:
+def coded(table: DataTable, name: str, keep: Array | slice) -> Coded:
     """The column in the rows to `keep`. A gap has the code -1."""
     column = columns.categories(table, name)
     found = code(column.codes[keep], column.cells.to_pylist())
     return replace(found, codes=np.where(columns.absent_names(column)[keep], -1, found.codes))
 
 
-def repeated(table: Table, names: Iterable[str], keep: Array | slice, window: int | None) -> dict[str, Coded]:
+def repeated(
+    table: DataTable, names: Iterable[str], keep: Array | slice, window: int | None
+) -> dict[str, Coded]:
     """Those of the columns in which rows share a value. Under a `window`, the rows must fill one."""
     found = {}
     for name in people_first(names):
@@ -40,13 +42,13 @@ def people_first(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: not counters.names_people(name))
 
 
-def present(table: Table, names: Iterable[str], keep: Array | slice) -> dict[str, Coded]:
+def present(table: DataTable, names: Iterable[str], keep: Array | slice) -> dict[str, Coded]:
     """Those of the training data's columns that a held-out table has too."""
     own = {fold(name): name for name in table.cells.column_names}
     return {name: coded(table, own[fold(name)], keep) for name in names if fold(name) in own}
 
 
-def slices(table: Table, name: str, keep: Array | slice) -> Coded:
+def slices(table: DataTable, name: str, keep: Array | slice) -> Coded:
     personal = counters.names_people(name) or counters.is_id(name, table.cells[name])
     return replace(_with_gaps_as_one(coded(table, name, keep)), personal=personal)
 

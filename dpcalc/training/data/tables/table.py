@@ -15,7 +15,7 @@ USUAL_LABELS = ("label", "class", "target", "y")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Table:
+class DataTable:
     title: str
     """What messages call the table."""
     header: tuple[str, ...]
