@@ -1,7 +1,8 @@
-"""Run suites of benchmarks, and rewrite their rows in the table of figures."""
+"""Run suites of benchmarks, and rewrite their sections of the page of figures."""
 
 import argparse
 import compileall
+import fcntl
 import os
 import pkgutil
 import random
@@ -35,13 +36,15 @@ def main() -> None:
         os.environ[variable] = "1"
     # pip compiled the peers when it installed them. An editable dpcalc may have no bytecode yet.
     compileall.compile_dir(Path(dpcalc.__file__).parent, quiet=1)
-    print(page.HEADER, end="", flush=True)
     for suite in options.suites or known:
         start = time.monotonic()
         with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as process:
             rows, method = process.submit(page.measure, suite, seed).result()
-        before = options.out.read_text(encoding="utf-8") if options.out.exists() else page.EMPTY
-        options.out.write_text(page.updated(before, suite, rows, method), encoding="utf-8")
+        with options.out.open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Another run may be rewriting its own section.
+            before = options.out.read_text(encoding="utf-8")
+            after = page.updated(before, suite, rows, method, page.this_machine())
+            options.out.write_text(after, encoding="utf-8")
         print(f"{suite} took {time.monotonic() - start:.0f} s", file=sys.stderr)
 
 

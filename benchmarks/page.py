@@ -1,84 +1,80 @@
-"""The page of figures: one table, and one section of method for each suite."""
+"""The page of figures: an introduction, and a section for each suite with its method and its table."""
 
 import inspect
 import os
 import platform
 import random
 import re
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
 from benchmarks.timing import Row
 
-HEADER = """\
-| Suite | Job | Peer | dpcalc | Peer's time | Ratio | Target | Notes |
-|---|---|---|--:|--:|--:|---|---|
-"""
-
-EMPTY = f"""\
+_INTRODUCTION = """\
 # Benchmarks
 
-`python -m benchmarks [SUITE ...]`, run in a clone, measures dpcalc beside its peers and rewrites the rows
-of those suites on this page. Inputs are drawn afresh for each run; `--seed` repeats them, and `--out`
-writes to another file. Unless a suite's method says otherwise, a time is CPU time on one thread, as the
-geometric mean over the inputs. The ratio is the peer's time over dpcalc's, so more is better.
+In a clone, `python -m benchmarks [SUITE ...]` measures the suites below on fresh inputs, and rewrites their
+sections. `--seed` repeats a run. Unless a section says otherwise, the machine is {machine}.
 
-<!-- figures -->
-{HEADER}<!-- /figures -->
-
-## Method and hardware
-
-<!-- methods -->
-<!-- /methods -->
+A time is dpcalc's CPU time on one thread, as a geometric mean over the inputs. "3x" means that the peer took
+three times as long, and "least" is the worst such ratio. Peers run at their defaults. One that is stopped
+counts at the time it had used, which understates the ratio. Where its median answer differs from dpcalc's by
+0.1% or more, the row says so. Targets are met unless marked **missed**.
 """
 
 
 def measure(suite: str, seed: int) -> tuple[list[Row], str]:
-    """Run a suite, and show its rows as they come. Returns them, with the method and the hardware."""
+    """Run a suite, and show its rows as they come. Returns them, with the method."""
     module = import_module(f"benchmarks.suites.{suite}")
     rows = []
     for row in module.run(random.Random(seed)):
-        print(_line(suite, row), end="", flush=True)
+        print(suite, *filter(None, _cells(row).values()), sep=" | ", flush=True)
         rows.append(row)
-    machine = f"{_processor()}, {os.cpu_count()} cores, {platform.system()}"
-    setting = f"Measured on {machine}, Python {platform.python_version()}, with `--seed {seed}`."
-    return rows, f"{inspect.getdoc(module)}\n\n{setting}"
+    return rows, f"{inspect.getdoc(module)} (Python {platform.python_version()}, seed {seed}.)"
 
 
-def updated(page: str, suite: str, rows: list[Row], method: str) -> str:
-    """`page` with the rows and the method of `suite` replaced, and all else as it was."""
-    lines = _between(page, "figures").splitlines(keepends=True)[2:]
-    lines = [line for line in lines if _suite_of(line) != suite] + [_line(suite, row) for row in rows]
-    page = _replace(page, "figures", HEADER + "".join(sorted(lines, key=_suite_of)))
-
-    _, *parts = re.split(r"^### (\w+)\n", _between(page, "methods"), flags=re.MULTILINE)
-    methods = dict(zip(parts[::2], parts[1::2], strict=True)) | {suite: method}
-    sections = (f"### {name}\n\n{text.strip()}\n\n" for name, text in sorted(methods.items()))
-    return _replace(page, "methods", "".join(sections))
+def updated(page: str, suite: str, rows: Sequence[Row], method: str, machine: str) -> str:
+    """`page`, which may be empty, with the section of `suite` replaced and all else as it was."""
+    page = page or _INTRODUCTION.format(machine=machine)
+    introduction, *parts = re.split(r"\n## (\w+)\n", page)
+    if machine not in introduction:
+        method += f" The machine is {machine}."
+    sections = dict(zip(parts[::2], parts[1::2], strict=True)) | {suite: f"\n{method}\n\n{_table(rows)}"}
+    return introduction + "".join(f"\n## {name}\n{text}" for name, text in sorted(sections.items()))
 
 
-def _between(page: str, marker: str) -> str:
-    return page.partition(f"<!-- {marker} -->\n")[2].partition(f"<!-- /{marker} -->")[0].strip() + "\n"
+def this_machine() -> str:
+    listing = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
+    return f"{model[1] if model else platform.machine()}, {os.cpu_count()} cores, {platform.system()}"
 
 
-def _replace(page: str, marker: str, text: str) -> str:
-    opening, closing = f"<!-- {marker} -->\n", f"<!-- /{marker} -->"
-    return f"{page[: page.index(opening)]}{opening}\n{text.strip()}\n\n{page[page.index(closing) :]}"
+def _table(rows: Sequence[Row]) -> str:
+    """It has only the columns that some row fills."""
+    cells = [_cells(row) for row in rows]
+    names = dict.fromkeys(name for row in cells for name in row)
+    headings = [name for name in names if any(row.get(name) for row in cells)]
+    lines = (_line([row.get(name, "") for name in headings]) for row in cells)
+    return _line(headings) + "|---" * len(headings) + "|\n" + "".join(lines)
 
 
-def _suite_of(line: str) -> str:
-    return line.split("|")[1].strip()
+def _cells(row: Row) -> dict[str, str]:
+    against = f"{_three_digits(row.theirs / row.ours)}x {row.peer}" if row.ours and row.theirs else row.peer
+    return {
+        "Job": row.job,
+        "Time": _duration(row.ours),
+        **{heading: _duration(seconds) for heading, seconds in row.other_times.items()},
+        "Result": "; ".join(filter(None, (against, row.note))),
+        "Target": row.target if row.met is None or row.met else f"{row.target}: **missed**",
+    }
 
 
-def _line(suite: str, row: Row) -> str:
-    ratio = f"{_three_digits(row.theirs / row.ours)}x" if row.ours and row.theirs else ""
-    target = row.target + {True: ": met", False: ": **missed**", None: ""}[row.met]
-    cells = (suite, row.job, row.peer, duration(row.ours), duration(row.theirs), ratio, target, row.note)
+def _line(cells: Sequence[str]) -> str:
     return "| " + " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in cells) + " |\n"
 
 
-def duration(seconds: float | None) -> str:
-    """A time as the table shows it."""
+def _duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
     return f"{_three_digits(seconds)} s" if seconds >= 1 else f"{_three_digits(seconds * 1000)} ms"
@@ -86,9 +82,3 @@ def duration(seconds: float | None) -> str:
 
 def _three_digits(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def _processor() -> str:
-    listing = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
-    return model[1] if model else platform.machine()

@@ -10,8 +10,8 @@ import sys
 import sysconfig
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module, metadata
 from multiprocessing import get_context
@@ -32,6 +32,8 @@ class Row:
     target: str = ""
     met: bool | None = None
     note: str = ""
+    other_times: Mapping[str, float] = field(default_factory=dict)
+    """More of dpcalc's times, by the heading of their column."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,14 +181,15 @@ def _judged(row: Row, peer: Peer, pairs: list[tuple[Outcome, Outcome]]) -> Row:
         return replace(row, peer=name, note=f"the peer failed on every input: {pairs[0][1].error}")
     our_time, their_time = (_mean(side) for side in zip(*kept, strict=True))
     least = min(theirs.seconds / ours.seconds for ours, theirs in kept)
-    notes = [f"{len(kept)} inputs", f"least ratio {least:.3g}x"]
+    notes = [f"{len(kept)} inputs", f"least {least:.3g}x"]
     if len(kept) < len(pairs):
-        notes.append(f"the peer failed on {len(pairs) - len(kept)} more")
+        notes.append(f"it failed on {len(pairs) - len(kept)} more")
     if stopped := sum(theirs.stopped for _, theirs in kept):
-        notes.append(f"{stopped} stopped at {peer.limit:g} s")
+        notes.append(f"{stopped} stopped")
     values = [(ours.value, theirs.value) for ours, theirs in kept]
-    if gaps := [b / a - 1 for a, b in values if isinstance(a, float) and isinstance(b, float) and a > 0]:
-        notes.append(f"the peer's median answer {statistics.median(gaps):+.2%}")
+    gaps = [b / a - 1 for a, b in values if isinstance(a, float) and isinstance(b, float) and a > 0]
+    if gaps and abs(gap := statistics.median(gaps)) >= 0.001:
+        notes.append(f"answers {gap:+.2%}")
     met = None
     if peer.target:
         met = their_time >= peer.target * our_time and (least >= 1 or not peer.never_faster)

@@ -14,20 +14,17 @@ def frame(monkeypatch):
     return importlib.import_module("benchmarks.page"), importlib.import_module("benchmarks.timing")
 
 
-def test_a_suite_rewrites_only_its_own_rows(frame):
+def test_a_suite_rewrites_only_its_own_section(frame):
     page, timing = frame
-    text = page.EMPTY + "\nA closing remark.\n"
-    text = page.updated(text, "b", [timing.Row(job="kept | job", ours=0.002, theirs=3)], "Method of b.")
-    text = page.updated(text, "a", [timing.Row(job="stale")], "Stale method.")
-    text = page.updated(text, "a", [timing.Row(job="fresh", target="4x", met=False)], "Fresh method.")
+    kept = timing.Row(job="kept | job", peer="peer", ours=0.002, theirs=3, other_times={"Large": 4})
+    only_b = page.updated("", "b", [kept], "Method of b.", "a laptop")
+    text = page.updated(only_b, "a", [timing.Row(job="stale")], "Stale method.", "a laptop")
+    text = page.updated(text, "a", [timing.Row(job="new", target="4x", met=False)], "New.", "a server")
 
-    assert [line for line in text.splitlines() if line.startswith(("| a", "| b"))] == [
-        "| a | fresh |  |  |  |  | 4x: **missed** |  |",
-        "| b | kept \\| job |  | 2 ms | 3 s | 1,500x |  |  |",
-    ]
-    assert "### a\n\nFresh method.\n\n### b\n\nMethod of b.\n" in text
-    assert "tale" not in text
-    assert text.endswith("A closing remark.\n")
+    a = "\n## a\n\nNew. The machine is a server.\n\n| Job | Target |\n|---|---|\n| new | 4x: **missed** |\n"
+    assert text == only_b.replace("\n## b\n", a + "\n## b\n")
+    assert text.endswith("| kept \\| job | 2 ms | 4 s | 1,500x peer |\n")
+    assert text.count("a laptop") == 1
 
 
 def test_a_race_compares_geometric_means_on_the_questions_that_both_answer(frame):

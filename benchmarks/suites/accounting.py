@@ -1,10 +1,6 @@
-"""Everyday runs are drawn log-uniformly: q from 1e-4 to 0.3, sigma from 0.5 to 10, 1 to 300 epochs, and
-delta from 1e-10 to 1e-5. Each is asked once, so no cache can help, and imports are timed only in the row
-for the whole process. dpcalc computes both of its bounds at its default tolerance, and the peers run at
-their defaults. A peer that is stopped counts at the time that it had used, which understates the ratio.
-The target of each solve is the epsilon of such a run.
-
-opake needs Python 3.13: `pip install opake-accounting`, then `pip install --no-deps opake-dpsgd`.
+"""Everyday runs are drawn log-uniformly: q from 1e-4 to 0.3, sigma from 0.5 to 10, 1 to 300 epochs, and delta
+from 1e-10 to 1e-5. Each is asked once, and dpcalc computes both bounds. opake needs Python 3.13,
+`opake-accounting` and `pip install --no-deps opake-dpsgd`.
 """
 
 import random
@@ -36,17 +32,16 @@ def run(rng: random.Random) -> Iterator[Row]:
     )
     # The ratio differs widely between runs, so a close race needs many of them.
     for peer, count in ((google, 200), (opake, 100), (prv, 30)):
-        yield from race("`dpcalc.epsilon`, both bounds", questions_to_race(rng, count), _epsilon, [peer])
+        yield from race("`epsilon`", questions_to_race(rng, count), _epsilon, [peer])
     google_solver = Peer(
         package="dp-accounting",
         module="dp_accounting",
-        setting="`calibrate_dp_mechanism`",
         answer=_google_sigma,
         target=100,
         limit=20,
     )
     yield from race(
-        "`dpcalc.sigma`",
+        "`sigma`",
         [_solve(run) for run in questions_to_race(rng, 50)],
         lambda solve: dpcalc.sigma(**solve).sigma,
         [google_solver],
@@ -54,12 +49,11 @@ def run(rng: random.Random) -> Iterator[Row]:
     prv_process = Peer(
         package="prv-accountant",
         module="prv_accountant",
-        setting="`compute-dp-epsilon`",
         answer=lambda run: _process("compute-dp-epsilon -p {q} -s {sigma} -i {steps} -d {delta}", run),
         target=4,
     )
     yield from race(
-        "The whole `dpcalc epsilon` process",
+        "Whole process",
         questions_to_race(rng, 8),
         lambda run: _process("dpcalc epsilon --q {q} --sigma {sigma} --steps {steps} --delta {delta}", run),
         [prv_process],

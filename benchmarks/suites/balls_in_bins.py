@@ -1,10 +1,5 @@
-"""The runs are the everyday ones of the `accounting` suite, with the epochs and their 1/q batches rounded.
-dpcalc computes both of its bounds, and the peers run at their defaults. A peer that is stopped
-counts at the time that it had used, which understates the ratio. dp-accounting answers for Poisson sampling,
-which is an easier question. The target of each solve is 1.1 times the epsilon of such a run.
-
-pld-accounting is installed with its `performance` extra, and compiles its code before it is timed. For opake,
-see the `accounting` suite.
+"""These are everyday runs with whole epochs. dp-accounting answers for Poisson sampling, an easier question.
+pld-accounting has its `performance` extra, and compiles before it is timed.
 """
 
 import importlib.util
@@ -18,14 +13,12 @@ import dpcalc
 from benchmarks.questions import questions_to_race
 from benchmarks.timing import Peer, Row, log_uniform, race, seconds_of
 
-_JOB = "`dpcalc.epsilon`, both bounds"
+_JOB = "`epsilon`"
 _Run = dict[str, Any]
 
 
 def run(rng: random.Random) -> Iterator[Row]:
-    google = Peer(
-        package="dp-accounting", module="dp_accounting", setting="PLD, Poisson", answer=_google, target=1
-    )
+    google = Peer(package="dp-accounting", module="dp_accounting", setting="PLD", answer=_google, target=1)
     yield from race(_JOB, _runs(rng, 100), _epsilon, [google])
 
     if importlib.util.find_spec("PLD_accounting"):
@@ -46,20 +39,20 @@ def run(rng: random.Random) -> Iterator[Row]:
     for each in solves:
         del each["sigma"]
     seconds = [seconds_of(partial(dpcalc.sigma, **each)) for each in solves]
-    yield _timed("`dpcalc.sigma`", seconds, limit=1)
+    yield _timed("`sigma`", seconds, limit=1)
 
     long = [each | {"q": 1 / round(log_uniform(rng, 5e5, 1e6))} for each in _runs(rng, 20)]
     seconds = [seconds_of(partial(_epsilon, each)) for each in long]
-    yield _timed("`dpcalc.epsilon`, up to a million batches an epoch", seconds, limit=5)
+    yield _timed("Up to a million batches", seconds, limit=5)
 
 
 def _timed(job: str, seconds: list[float], limit: float) -> Row:
     return Row(
         job=job,
         ours=statistics.geometric_mean(seconds),
-        target=f"each under {limit} s",
+        target=f"{limit} s each",
         met=max(seconds) < limit,
-        note=f"{len(seconds)} inputs; the slowest {max(seconds):.2f} s",
+        note=f"{len(seconds)} inputs; slowest {max(seconds):.2f} s",
     )
 
 

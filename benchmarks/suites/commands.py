@@ -1,9 +1,6 @@
-"""Every command, as a whole process and as one call of its Python function after the imports. A usual run
-has 30,000 to 100,000 records, batches of 128 to 512, a sigma from 0.9 to 2 and 20 to 60 epochs; a target
-is an epsilon from 1 to 6. The large run has ten times the records, and so ten times the steps. Where a
-command takes a list, that grows instead: 2 and 20 lengths to compare, 10 and 100 clients, 3 and 30 stages.
-`calibrate` trains its default model for 2 epochs at 3 levels of noise, on 2,000 and 20,000 random examples
-of 64 features. Each of the four times has inputs of its own: three, or one for `calibrate`.
+"""Each command runs as a whole process, and as a Python call after the imports. A run has 30,000 to 100,000
+records and 20 to 60 epochs; there are 2 lengths, 10 clients or 3 stages. `calibrate` trains 3 levels on 2,000
+examples. "Tenfold" has ten times the records, lengths, clients or stages.
 """
 
 import json
@@ -19,7 +16,6 @@ from typing import Any
 import numpy as np
 
 import dpcalc
-from benchmarks.page import duration
 from benchmarks.timing import Row, log_uniform, run_script, seconds_of
 
 Options = dict[str, Any]
@@ -34,7 +30,7 @@ def run(rng: random.Random) -> Iterator[Row]:
         if find_spec("torch"):
             yield _row("calibrate", partial(_examples, rng, folder=Path(name)), inputs=1)
         else:
-            yield Row(job="`dpcalc calibrate`", note="skipped: torch is not installed")
+            yield Row(job="`calibrate`", note="skipped: torch is not installed")
 
 
 def _row(job: str, draw: Callable[[int], Options], inputs: int) -> Row:
@@ -48,10 +44,9 @@ def _row(job: str, draw: Callable[[int], Options], inputs: int) -> Row:
     _call(command, draw(1))  # Pays for the imports.
     usual, large, usual_call, large_call = (mean(ask, n) for ask in (_process, _call) for n in (1, 10))
     return Row(
-        job=f"`dpcalc {job}`",
+        job=f"`{job}`",
         ours=usual,
-        note=f"at ten times the size {duration(large)}; "
-        f"from Python {duration(usual_call)} and {duration(large_call)}",
+        other_times={"Tenfold": large, "Python": usual_call, "Python, tenfold": large_call},
     )
 
 

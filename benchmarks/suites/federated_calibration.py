@@ -1,10 +1,6 @@
-"""A federated sweep of 6 noise levels and a baseline, with 3 clients and 20 rounds of one epoch: an MLP
-784-128-10 on 6,000 random examples, in batches of 64. Each side is one whole process, timed by the clock,
-with all cores, inside a network namespace that has only loopback. dpcalc is `dpcalc calibrate --federated`,
-which also trains a centralized baseline. The peer is `benchmarks/flower_with_opacus.py`: Flower's simulation
-runtime, with Opacus in its `ghost` mode in the clients. It starts one simulation for all the levels, which
-is quicker than the usual one for each. The last row is the CPU time of one level on 100 clients against 10,
-with 200 examples at each, so ten times the work. That row includes the search for learning rates.
+"""Three clients train an MLP on 6,000 random examples for 20 rounds, at 6 noise levels and without noise.
+Each side is a whole process on all cores, timed by the clock. The peer shares one Flower simulation among the
+levels and clips in `ghost` mode. dpcalc also trains a centralized baseline. The second row is CPU time.
 """
 
 import json
@@ -41,7 +37,7 @@ def _examples(count: int, draws: np.random.Generator) -> tuple[np.ndarray, np.nd
 
 
 def _race(draws: np.random.Generator) -> Row:
-    job = "Federated sweep, 6 levels, 3 clients, 20 rounds"
+    job = "Sweep"
     if loopback_only() is None:
         return Row(job=job, target=f"{_TARGET}x", note=f"skipped: {NO_NAMESPACE}")
     with guards.scratch_folder() as scratch:
@@ -63,7 +59,6 @@ def _race(draws: np.random.Generator) -> Row:
         theirs=theirs,
         target=f"{_TARGET}x",
         met=theirs >= _TARGET * ours,
-        note="whole process",
     )
 
 
@@ -89,9 +84,9 @@ def _scaling(draws: np.random.Generator) -> Row:
     seconds(2, 1)  # Imports are not the question.
     few, many = seconds(10, 10), seconds(100, 10)
     return Row(
-        job="Federated sweep, 100 clients against 10",
+        job="One level, 100 clients",
         ours=many,
         target="linear",
         met=many <= 11 * few,
-        note=f"{many / few:.1f} times the time",
+        note=f"{many / few:.1f} times as long as 10",
     )

@@ -1,7 +1,4 @@
-"""1,000 clients, no two of one size, drawn log-uniformly from 200 to 50,000 records. They train for 10 to
-50 rounds of one epoch, in batches of 64. Sigma is between 0.8 and 2, and the target of the solve between 1
-and 8. At client level, a tenth of the clients train in each round.
-"""
+"""1,000 clients of 200 to 50,000 records, no two alike, train for 10 to 50 rounds."""
 
 import random
 from collections.abc import Iterator
@@ -20,9 +17,9 @@ def run(rng: random.Random) -> Iterator[Row]:
     rounds, sigma = rng.randint(10, 50), log_uniform(rng, 0.8, 2)
     dpcalc.federated(client_sizes=100, batch_size=10, sigma=1, rounds=1)  # Imports are not the question.
     jobs = {
-        "each one's epsilon": {"batch_size": 64, "sigma": sigma},
-        "each one's sigma": {"batch_size": 64, "epsilon": log_uniform(rng, 1, 8)},
-        "at client level": {"level": "client", "sigma": sigma, "fraction": 0.1},
+        "Epsilons": {"batch_size": 64, "sigma": sigma},
+        "Sigmas": {"batch_size": 64, "epsilon": log_uniform(rng, 1, 8)},
+        "Client level": {"level": "client", "sigma": sigma, "fraction": 0.1},
     }
     shared = {"client_sizes": sorted(sizes), "rounds": rounds}
     calls = {job: partial(dpcalc.federated, **shared, **options) for job, options in jobs.items()}
@@ -32,7 +29,7 @@ def run(rng: random.Random) -> Iterator[Row]:
     for job, call in calls.items():
         outcome = timed(call)
         yield Row(
-            job=f"1,000 clients, {job}",
+            job=job,
             ours=outcome.seconds,
             target=f"{_SECONDS} s",
             met=outcome.seconds <= _SECONDS and not outcome.error,

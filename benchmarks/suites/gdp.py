@@ -1,7 +1,4 @@
-"""The everyday runs of the accounting suite. gdpnum (`pip install gdpnum`) computes mu and regret, at its
-defaults. One row times dpcalc's whole answer, which adds epsilon, the advantage and three attack rates, and
-the other times mu and regret alone.
-"""
+"""These are everyday runs. gdpnum computes only mu and regret."""
 
 import random
 from collections.abc import Iterator
@@ -19,8 +16,8 @@ from dpcalc.options.reading import read_keywords, read_run
 def run(rng: random.Random) -> Iterator[Row]:
     questions = questions_to_race(rng, 100)
     peer = Peer(package="gdpnum", module="gdpnum.dpsgd", answer=_gdpnum)
-    yield from race("`dpcalc.gdp`", questions, lambda run: dpcalc.gdp(**run).mu, [replace(peer, target=10)])
-    yield from race("Its mu and regret alone", questions, _mu, [peer])
+    yield from race("`gdp`", questions, lambda run: dpcalc.gdp(**run).mu, [replace(peer, target=10)])
+    yield from race("Mu and regret alone", questions, _mu, [peer])
 
 
 def _mu(run: Question) -> float:

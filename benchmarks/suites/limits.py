@@ -1,8 +1,4 @@
-"""A search for the worst question inside the limits. It asks at a grid of corners, and then at random
-points (log-uniform, half of them with a sigma below 3) until its time is up. Each question runs in a
-process of its own, whose peak memory includes Python and NumPy. The row shows the slowest question, not a
-mean. `delta` and `sigma` are asked at an epsilon between 0.01 and 100, and "out of reach" is an answer.
-"""
+"""Each row is the slowest question found inside the limits, at their corners and at random points."""
 
 import itertools
 import random
@@ -29,7 +25,7 @@ def run(rng: random.Random) -> Iterator[Row]:
         )
         points = itertools.chain(corners, _draws(rng, seconds))
         questions = (_without(unknown, {**point, "epsilon": log_uniform(rng, 0.01, 100)}) for point in points)
-        yield _worst(f"The worst `dpcalc.{unknown}` inside the limits", function, questions)
+        yield _worst(f"`{unknown}`", function, questions)
 
 
 def _without(unknown: str, values: dict[str, Any]) -> dict[str, Any]:
@@ -53,14 +49,15 @@ def _worst(job: str, function: Callable[..., object], questions: Iterable[dict[s
     outcomes = [(isolated(partial(_answer, function, each), 4 * _SECONDS), each) for each in questions]
     slowest, question = max(outcomes, key=lambda pair: pair[0].seconds)
     peak = max(outcome.peak_bytes for outcome, _ in outcomes)
-    notes = [f"{len(outcomes)} inputs", f"slowest at {_words(question)}", f"peak memory {peak / 1e6:.0f} MB"]
+    print(f"The slowest {job} is at {_words(question)}.")
+    notes = [f"{len(outcomes)} inputs", f"peak {peak / 1e6:.0f} MB"]
     if failed := [(outcome, each) for outcome, each in outcomes if outcome.error or outcome.stopped]:
         outcome, question = failed[0]
         notes.append(f"{len(failed)} unanswered, such as {_words(question)} ({outcome.error or 'stopped'})")
     return Row(
         job=job,
         ours=slowest.seconds,
-        target=f"{_SECONDS} s and 1 GB",
+        target=f"{_SECONDS} s, 1 GB",
         met=slowest.seconds <= _SECONDS and peak <= _BYTES and not failed,
         note="; ".join(notes),
     )

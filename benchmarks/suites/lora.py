@@ -1,11 +1,6 @@
-"""A sweep of 4 noise levels and a noise-free baseline, with LoRA of rank 8 on every linear layer of
-`sentence-transformers/all-MiniLM-L6-v2`, which is downloaded. It tells two of Debian's `fortunes` files
-apart, from 700 texts cut at 64 tokens, in 20 steps of Adam at batch 64. dpcalc's time is one call of
-`calibrate` with `jobs=1`. Opacus trains the same model through `PrivacyEngine.make_private`, on batches that
-are padded to their longest text, and scores each model once on the validation and test texts. Its mode is the
-fastest of `ghost`, `ew` and `hooks` in a short trial, of those that run. Each side has one turn in a fresh
-process, after a warm-up that pays for imports; memory is that process's peak. dpcalc's lead comes from
-passing texts of like length through the model together, and from oneDNN.
+"""A sweep fine-tunes MiniLM at rank 8 on 700 texts of Debian's `fortunes`, for 20 steps, at 4 noise levels
+and without noise. It is measured as in [training](#training), but once. dpcalc also gains by grouping texts
+of like length.
 """
 
 import random
@@ -32,7 +27,7 @@ _TARGET = 1.5
 
 
 def run(rng: random.Random) -> Iterator[Row]:
-    job = f"Sweep, LoRA on MiniLM, batch {_BATCH}"
+    job = f"Batch {_BATCH}"
     if not (_FORTUNES / "computers").exists():
         yield Row(job=job, note="skipped: Debian's fortunes is not installed")
         return
@@ -50,7 +45,7 @@ def run(rng: random.Random) -> Iterator[Row]:
         peer=f"opacus {metadata.version('opacus')}, {mode}",
         ours=ours,
         theirs=theirs,
-        target=f"{_TARGET:g}x, no more memory",
+        target=f"{_TARGET:g}x",
         met=theirs >= _TARGET * ours and our_peak <= their_peak,
         note=f"{our_peak / 1e6:.0f} MB against {their_peak / 1e6:.0f}",
     )

@@ -1,8 +1,4 @@
-"""`dpcalc check` as a whole process, beside `dpcalc epsilon` on the plan's own training stage. The plan has
-that stage, with its numbers in a YAML config, and a Gaussian and a Laplace release. The large plans have
-10,000 stages, or 10,000 entries of an Opacus history, that all differ in their noise. Each is timed beside
-one of a tenth the size, so a ratio near 10 means linear growth. Times are CPU times.
-"""
+"""`dpcalc check` runs as a whole process. In the long plans, every noise level differs."""
 
 import json
 import random
@@ -36,7 +32,7 @@ def run(rng: random.Random) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         yield _few_stages(rng, folder)
-        for job, write in {"10,000 stages": _stages, "an Opacus history of 10,000 entries": _history}.items():
+        for job, write in {"10,000 stages": _stages, "10,000 Opacus entries": _history}.items():
             least = rng.uniform(1, 3)
             seconds = []
             for count in (1000, 10_000):
@@ -44,10 +40,8 @@ def run(rng: random.Random) -> Iterator[Row]:
                 (folder / "privacy.toml").write_text(_BUDGET.format(delta=1e-5) + write(folder, history))
                 seconds.append(_seconds(folder, "check"))
             growth = seconds[1] / seconds[0]
-            note = f"{growth:.1f} times the time of a tenth the size"
-            yield Row(
-                job=f"`dpcalc check` on {job}", ours=seconds[1], target="linear", met=growth < 13, note=note
-            )
+            note = f"{growth:.1f} times as long as 1,000"
+            yield Row(job=job, ours=seconds[1], target="linear", met=growth < 13, note=note)
 
 
 def _few_stages(rng: random.Random, folder: Path) -> Row:
@@ -60,13 +54,11 @@ def _few_stages(rng: random.Random, folder: Path) -> Row:
         pairs.append((_seconds(folder, "check"), _seconds(folder, "epsilon", *flags)))
     ours, theirs = (statistics.geometric_mean(side) for side in zip(*pairs[1:], strict=True))
     return Row(
-        job="`dpcalc check` on three stages",
-        peer="`dpcalc epsilon`",
+        job="Three stages",
         ours=ours,
-        theirs=theirs,
-        target=f"at most {_MOST_RATIO} times as long",
+        target=f"at most {_MOST_RATIO}",
         met=ours <= _MOST_RATIO * theirs,
-        note=f"{len(pairs) - 1} inputs",
+        note=f"{ours / theirs:.2f} times as long as `dpcalc epsilon`",
     )
 
 

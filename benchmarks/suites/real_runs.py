@@ -1,10 +1,4 @@
-"""Runs with many noise levels, and runs that protect groups. A schedule's sigma falls geometrically by a
-third, from a start between 1.2 and 3, at a q between 0.003 and 0.02 and a delta of 1e-5. Groups are of 8
-records, at a q between 0.001 and 0.01, a sigma between 1 and 3, and 5 to 30 epochs. dpcalc computes both
-of its bounds at its default tolerance, and dp-accounting runs its PLD accountant at its defaults, with
-`MixtureOfGaussiansDpEvent` for a group. A peer that is stopped counts at the time that it had used, which
-understates the ratio. The row on growth times one schedule at 1,000 and at 10,000 levels.
-"""
+"""A schedule's sigma falls by a third, at a q from 0.003 to 0.02. Groups train for 5 to 30 epochs."""
 
 import math
 import random
@@ -30,7 +24,7 @@ _google = partial(Peer, package="dp-accounting", module="dp_accounting")
 def run(rng: random.Random) -> Iterator[Row]:
     # The first question of a race only warms up, so it is a small one.
     yield from race(
-        "A schedule of 100 levels of 100 steps",
+        "100 levels of 100 steps",
         [_schedule(*_start(rng), levels=levels, steps=100) for levels in (2, 100, 100)],
         _epsilon,
         [_google(setting="PLD", answer=_google_schedule, target=30)],
@@ -74,11 +68,10 @@ def _asked_at_each_step(q: float, sigma: float, rng: random.Random) -> Row:
     ours = seconds_of(train) / len(schedule)
     one = statistics.geometric_mean(seconds_of(partial(dpcalc.epsilon, **everyday(rng))) for _ in range(100))
     return Row(
-        job="`Accountant.epsilon` at each of 400 steps of a schedule, for one call",
-        peer="an everyday `dpcalc.epsilon`",
+        job="`Accountant.epsilon`, asked every step",
         ours=ours,
-        theirs=one,
-        target="at most 3 times as long",
+        note=f"{ours / one:.2f} times as long as an everyday `epsilon`",
+        target="at most 3",
         met=ours <= 3 * one,
     )
 
@@ -89,11 +82,11 @@ def _growth(q: float, sigma: float) -> Row:
     )
     growth = many / few
     return Row(
-        job="A schedule of 10,000 levels of one step",
+        job="10,000 levels of one step",
         ours=many,
-        target="at most 10x the time of 1,000 levels",
+        target="linear",
         met=growth <= 10,
-        note=f"{growth:.3g}x the time of 1,000 levels",
+        note=f"{growth:.1f} times as long as 1,000",
     )
 
 

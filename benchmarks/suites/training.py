@@ -1,13 +1,7 @@
-"""A sweep of 8 noise levels and a noise-free baseline, on random examples held in memory. dpcalc's time is
-one call of `calibrate` with `jobs=1`. Opacus trains the same layers 8 times through
-`PrivacyEngine.make_private`, and plain torch trains its baseline; each model is scored once on the
-validation and test examples. Only dpcalc also splits the data, accounts each level and scores ten
-checkpoints. Opacus's mode is the fastest of `ghost`, `ew` and `hooks` in short trials on that model. The
-sides take two turns each, and the quicker counts. A turn is a fresh process, after a warm-up of two steps
-that pays for imports; memory is that process's peak. Part of dpcalc's lead comes from sending matrix
-products to oneDNN, which gains most on AMD processors. Neither side rescales the examples; standardising
-them would cost either side a copy. The tabular sweeps have three seeds, and so 27 trials. The last row has
-one turn a side, on 100,000 examples, and also compares dpcalc with itself on a tenth of them.
+"""A sweep trains 8 noise levels and a baseline on random examples, with `jobs=1`. Opacus trains the same
+layers in its fastest mode, which the row names. Only dpcalc also accounts and scores checkpoints. The quicker
+of two fresh processes counts, without imports. Each target also asks for no more peak memory. Part of the
+lead comes from oneDNN, which gains most on AMD processors.
 """
 
 import random
@@ -55,7 +49,7 @@ class Case:
 
 
 _TABULAR = Case(
-    title="27 trials of MLP 30-64-10",
+    title="MLP 30-64-10, 3 seeds",
     model="mlp",
     shape=(30,),
     hidden=(64,),
@@ -87,7 +81,7 @@ _CASES = (
         target=2.5,
     ),
     Case(
-        title="`cnn-small` on 28 by 28",
+        title="`cnn-small`, 28x28",
         model="cnn-small",
         shape=(1, 28, 28),
         examples=10_000,
@@ -96,7 +90,7 @@ _CASES = (
         target=2,
     ),
     Case(
-        title="`cnn-large` on 3 by 32 by 32",
+        title="`cnn-large`, 3x32x32",
         model="cnn-large",
         shape=(3, 32, 32),
         examples=2000,
@@ -105,7 +99,7 @@ _CASES = (
         target=2,
     ),
     Case(
-        title="`cnn1d` on 14 by 100",
+        title="`cnn1d`, 14x100",
         model="cnn1d",
         shape=(14, 100),
         examples=8000,
@@ -117,7 +111,7 @@ _CASES = (
 
 
 def run(rng: random.Random) -> Iterator[Row]:
-    logistic = replace(_TABULAR, title="27 trials of `logistic` on 30 features", model="logistic", hidden=())
+    logistic = replace(_TABULAR, title="`logistic`, 3 seeds", model="logistic", hidden=())
     for case in (logistic, _TABULAR, *_CASES):
         yield _race(replace(case, seed=rng.randrange(10**6)))
     small = replace(_CASES[0], examples=10_000, epochs=2, seed=rng.randrange(10**6))
@@ -127,14 +121,14 @@ def run(rng: random.Random) -> Iterator[Row]:
     mode = _fastest_mode(large)
     theirs, their_peak = _measured(_opacus, large, mode)
     yield Row(
-        job=f"Sweep, {small.title}, at ten times the data",
+        job=f"{small.title}, {large.examples:,} examples",
         peer=f"opacus {metadata.version('opacus')}, {mode}",
         ours=more_seconds,
         theirs=theirs,
-        target="linear, no more memory",
+        target="linear",
         met=more_seconds <= 11 * seconds and more_peak <= min(10 * peak, their_peak),
-        note=f"{more_seconds / seconds:.1f} times the time; from {peak / 1e6:.0f} to "
-        f"{more_peak / 1e6:.0f} MB, against {their_peak / 1e6:.0f}",
+        note=f"{more_seconds / seconds:.1f} times as long as a tenth; "
+        f"{more_peak / 1e6:.0f} MB against {their_peak / 1e6:.0f}",
     )
 
 
@@ -153,14 +147,13 @@ def _race(case: Case) -> Row:
     rounds = [(_measured(_ours, case), _measured(_opacus, case, mode)) for _ in range(2)]
     (ours, our_peak), (theirs, their_peak) = map(min, zip(*rounds, strict=True))
     return Row(
-        job=f"Sweep, {case.title}, batch {case.batch_size}",
+        job=f"{case.title}, {case.examples:,} examples, {case.epochs} epochs, batch {case.batch_size}",
         peer=f"opacus {metadata.version('opacus')}, {mode}",
         ours=ours,
         theirs=theirs,
-        target=f"{case.target:g}x, no more memory",
+        target=f"{case.target:g}x",
         met=theirs >= case.target * ours and our_peak <= their_peak,
-        note=f"{case.examples:,} examples, {case.epochs} epochs; "
-        f"{our_peak / 1e6:.0f} MB against {their_peak / 1e6:.0f}",
+        note=f"{our_peak / 1e6:.0f} MB against {their_peak / 1e6:.0f}",
     )
 
 
