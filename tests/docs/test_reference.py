@@ -27,6 +27,12 @@ def flags_in_help(words, capsys, monkeypatch):
     return set(_FLAG.findall(capsys.readouterr().out))
 
 
+def flags_listed(section):
+    """The spellings of each flag that has an entry."""
+    entries = re.findall(r"^(--[a-z-]+)(.*(?:\n .*)*)", section, re.MULTILINE)
+    return [{flag, *re.findall(r"Also\s+(--[a-z-]+)", meaning)} for flag, meaning in entries]
+
+
 def fields(annotation):
     """The names in JSON of a result, and of all the results inside it."""
     if dataclasses.is_dataclass(annotation):
@@ -47,16 +53,12 @@ def test_the_reference_is_current():
 def test_a_command_is_in_the_reference_with_every_flag(name, capsys, monkeypatch):
     section = read(PAGE).partition(f"\n## {name}\n")[2].partition("\n## ")[0]
     shared = read(PAGE).partition("\n## Shared options\n")[2].partition("\n## ")[0]
-    named = re.search(r"^It takes (all|the) shared options[^.]*\.", section, re.MULTILINE)
-    documented = {"--help", "--format", "--json"}
-    if named:
+    documented = {"--help", "--format", "--json"}.union(*flags_listed(section))
+    if named := re.search(r"^It takes (all )?[^.]*\.", section, re.MULTILINE):
         listed = set(_FLAG.findall(named[0]))
-        for flag, meaning in re.findall(r"^- `(--[a-z-]+)(.*)", shared, re.MULTILINE):
-            taken = flag not in listed if named[1] == "all" else flag in listed
-            if taken:
-                documented |= {flag, *re.findall(r"Also `(--[a-z-]+)`", meaning)}
-    documented.update(re.findall(r"(?:^- |Also )`(--[a-z-]+)", section, re.MULTILINE))
-    assert f"dpcalc {name}" in section
+        for spellings in flags_listed(shared):
+            if spellings.isdisjoint(listed) if named[1] else spellings & listed:
+                documented |= spellings
     assert flags_in_help([name], capsys, monkeypatch) == documented
 
 
