@@ -1,4 +1,8 @@
-"""A run's whole certified curve, read as mu-GDP and as the best attack's error rates."""
+"""A run's whole certified curve, read as mu-GDP and as the best attack's error rates.
+
+SciPy's `ndtr(z)` is allowed a relative error of 4 (1 + z^2) units. `log_ndtr`, `ndtri` and `ndtri_exp` are
+allowed 8 units, 4 units and 1e-11, times 1 plus the size of their value.
+"""
 
 import math
 from collections.abc import Sequence
