@@ -142,9 +142,10 @@ def test_paths_start_at_the_plan():
 
 
 def test_every_key_is_documented():
-    page = (ROOT / "docs/plans.md").read_text()
+    pages = ("plans", "stages", "correlated-noise", "configs", "statement")
+    text = "".join((ROOT / f"docs/{page}.md").read_text(encoding="utf-8") for page in pages)
     tables = (keys.BudgetKeys, keys.StatementKeys, *keys.STAGE_KEYS.values())
-    assert not [name for table in tables for name in main_names(table) if f"`{name}`" not in page]
+    assert not [name for table in tables for name in main_names(table) if f"`{name}`" not in text]
 
 
 def test_the_published_schema_is_the_generated_one():
