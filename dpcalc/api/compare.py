@@ -47,9 +47,13 @@ def compare(**options: Unpack[CompareOptions]) -> Comparison:
     by_length = [_with_ratios([_row(meter, length) for meter in meters]) for length in lengths]
     if budget is not None:
         # A peer takes seconds a try, so it starts from the default method's answer.
-        close = _longest(meters[methods.index(DEFAULT_METHOD)], run, budget)
+        default = meters[methods.index(DEFAULT_METHOD)]
+        close = _longest(default, run, budget)
         near = (close.epochs if run.trainings[0].sampler.charged_by_epoch else close.steps) or 1
-        longest = [_longest(meter, run, budget, near if meter.method.peer else 0) for meter in meters]
+        longest = [
+            close if meter is default else _longest(meter, run, budget, near if meter.method.peer else 0)
+            for meter in meters
+        ]
         by_length = [list(map(_with_allowance, rows, longest)) for rows in by_length] or [longest]
     rows = tuple(row for rows in by_length for row in rows)
     training = training_fields(run.trainings[0])

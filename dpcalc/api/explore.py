@@ -1,6 +1,7 @@
 """A grid of runs: each combination of the options' values, with the one that is left out solved."""
 
 import math
+import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import cache, partial
@@ -50,11 +51,12 @@ def explore(
     path = plot_path(values)
     if path is not None:
         axis_to_draw(varied)
+    series = Series()
     solvers: dict[Solved, Callable[..., Guarantee]] = {
         "epsilon": spending.epsilon,
-        "sigma": partial(solving.sigma_by, Series().least_sigma),
-        "epochs": solving.epochs,
-        "batch_size": lambda stages, **options: solving.batch_size(**options),
+        "sigma": partial(solving.sigma_by, series.least_sigma),
+        "epochs": partial(solving.epochs_by, series.longest),
+        "batch_size": partial(solving.batch_size_by, series.largest_batch),
     }
     cells = [_without_idle_cap(cell, varied) for cell in cells_of(axes, items)]
     rows = _rows(cells, solvers[solved], progress)
@@ -102,20 +104,23 @@ def _without_idle_cap(cell: Cell, axes: Mapping[str, Sequence[Any]]) -> Cell:
 def _rows(
     cells: Sequence[Cell], solver: Callable[..., Guarantee], progress: Callable[[int, int], None] | None
 ) -> list[ExploreRow]:
-    rows, refusals = [], []
-    for cell in cells:
+    rows: dict[int, ExploreRow] = {}
+    refusals: dict[int, Exception] = {}
+    # In a scattered order, most cells lie between solved ones, which then tell their answers closely.
+    for place in random.Random(0).sample(range(len(cells)), len(cells)):
+        cell = cells[place]
         try:
-            rows.append(_answered(cell, solver(cell.stages, **cell.options)))
+            rows[place] = _answered(cell, solver(cell.stages, **cell.options))
         except (UnreachableError, MethodError) as error:
-            rows.append(_unanswered(cell, error))
+            rows[place] = _unanswered(cell, error)
         except InputError as error:
-            refusals.append(error.with_traceback(None))
-            rows.append(_unanswered(cell, error))
+            refusals[place] = error.with_traceback(None)
+            rows[place] = _unanswered(cell, error)
         if progress:
             progress(len(rows), len(cells))
     if len(refusals) == len(cells):  # Then it is the question that is at fault, and not a cell.
         raise refusals[0]
-    return rows
+    return [rows[place] for place in range(len(cells))]
 
 
 def _answered(cell: Cell, answer: Guarantee) -> ExploreRow:

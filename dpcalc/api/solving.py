@@ -5,6 +5,7 @@ The value returned meets the target when it is fed back with the same options.
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Unpack
 
 from dpcalc.api import notes
@@ -39,7 +40,7 @@ def sigma_by(
     search: Callable[[Run, int, Target], fitting.Fit[float]], stages: Stages | None, **options: Any
 ) -> SolvedResult:
     """`sigma`, with the search given."""
-    values = _with_cap(read_keywords(SigmaOptions, options), sigma, options, stages)
+    values = _with_cap(read_keywords(SigmaOptions, options), partial(sigma_by, search), options, stages)
     run, index = read_open_run(stages, values, ("sigma", "noise_multiplier", "scale"))
     target = read_target(values, meter_for(run, values))
     fit = search(run, index, target)
@@ -57,10 +58,17 @@ def epochs(stages: Stages | None = None, **options: Unpack[EpochsOptions]) -> So
     >>> epochs(epsilon=3, q=0.01, sigma=10, sampling="shuffle").epochs
     51.0
     """
-    values = _with_cap(read_keywords(EpochsOptions, options), epochs, options, stages)
+    return epochs_by(fitting.longest, stages, **options)
+
+
+def epochs_by(
+    search: Callable[[Run, int, Target], fitting.Fit[int]], stages: Stages | None, **options: Any
+) -> SolvedResult:
+    """`epochs`, with the search given."""
+    values = _with_cap(read_keywords(EpochsOptions, options), partial(epochs_by, search), options, stages)
     run, index = read_open_run(stages, values, ("steps", "epochs"))
     target = read_target(values, meter_for(run, values))
-    fit = fitting.longest(run, index, target)
+    fit = search(run, index, target)
     solved = fit.run.stages[index]
     assert isinstance(solved, DpSgd | DpFtrl)
     steps, passes = solved.steps_and_epochs()
@@ -74,22 +82,31 @@ def batch_size(**options: Unpack[BatchSizeOptions]) -> SolvedResult:
     >>> batch_size(epsilon=1, dataset_size=1000, sigma=4, epochs=100).batch_size
     11
     """
-    values = _with_cap(read_keywords(BatchSizeOptions, options), batch_size, options)
+    return batch_size_by(fitting.largest_batch, None, **options)
+
+
+def batch_size_by(
+    search: Callable[[Run, Target], fitting.Fit[int]], stages: None, **options: Any
+) -> SolvedResult:
+    """`batch_size`, with the search given."""
+    values = _with_cap(
+        read_keywords(BatchSizeOptions, options), partial(batch_size_by, search), options, stages
+    )
     if "dataset_size" not in values:
         raise InputError("Give `dataset_size`, the number of records that batches are drawn from.")
     most = min(values["dataset_size"], values.get("max_batch_size", math.inf))
     run = read_run(None, values | {"batch_size": most})
     target = read_target(values, meter_for(run, values))
-    return _result("batch_size", fitting.largest_batch(run, target), 0, target)
+    return _result("batch_size", search(run, target), 0, target)
 
 
 def _with_cap(
-    values: Values, solver: Callable[..., SolvedResult], options: Mapping[str, Any], stages: object = None
+    values: Values, solver: Callable[..., SolvedResult], options: Mapping[str, Any], stages: object
 ) -> Values:
     """With a `max_batch_size` of auto chosen for the run that the solver finds under Poisson sampling."""
     if stages is not None or values.get("max_batch_size") != "auto":
         return values
-    uncut = solver(**{**options, "sampling": "poisson", "max_batch_size": None})
+    uncut = solver(None, **{**options, "sampling": "poisson", "max_batch_size": None})
     solved = {"sigma": uncut.sigma, "steps": uncut.steps}
     if not values.keys() & {"q", "batch_size"}:
         solved["batch_size"] = uncut.batch_size or 1

@@ -1,7 +1,7 @@
 """The noise, the length or the batch of one stage at which a whole run just meets a target.
 
 Each function ignores the value that the stage has now, and raises an UnreachableError if none will do.
-The value found is the very one that was accounted, and prints exactly.
+The value found is the very one that was accounted, and prints exactly. `near` is a value known to be close.
 """
 
 import math
@@ -9,10 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache, partial
-from typing import Generic
+from typing import Any, Generic
 
 from dpcalc import rounding
-from dpcalc.budget.solver import Axis, Solution, counts, guesses, solve
+from dpcalc.budget.solver import Axis, Solution, counts, guesses, solve, solve_count
 from dpcalc.budget.solver.axes import Value
 from dpcalc.budget.solver.batches import solve_batch
 from dpcalc.budget.targets import Target
@@ -42,7 +42,7 @@ class Fit(Generic[Value]):
     """Whether a limit ended the search, so that a value past it might meet the target too."""
 
 
-def least_sigma(run: Run, index: int, target: Target, *, client: int = 0) -> Fit[float]:
+def least_sigma(run: Run, index: int, target: Target, *, client: int = 0, near: float = 0) -> Fit[float]:
     """The least noise, one for all clients. The search starts with `client`, so name the worst if known."""
     stage = run.stages[index]
     assert isinstance(stage, HasSigma)
@@ -55,10 +55,14 @@ def least_sigma(run: Run, index: int, target: Target, *, client: int = 0) -> Fit
     else:
         guess = 1 / mu if isinstance(stage, Gaussian | Laplace) else 1
     axis = target.sigmas(alone=len(run.stages) == 1 and not run.tunings)
+    if near and isinstance(stage, DpSgd):
+        # No rough search finds the slope, or makes up for rounding down.
+        axis = replace(axis, slope=guesses.sigma_slope(stage.with_sigma(near), run))
+        guess = float(rounding.nearest(near, rounding.digits_for(target.meter.tolerance)))
     most = "a sigma of 1e6"
     if isinstance(stage, Laplace):
         axis, most = replace(axis, least=limits.SCALE.least, most=limits.SCALE.most), "a scale of 1e9"
-    found, solved = _fit(run, index, stage.with_sigma, client, target, axis, guess)
+    found, solved = _fit(run, index, stage.with_sigma, client, target, axis, guess, is_near=near > 0)
     if not found.met:
         is_counted = isinstance(stage, Federation) and stage.count_sigma is not None
         fix = "raise `count_sigma`, or shorten the run" if is_counted else "or shorten the run"
@@ -67,29 +71,27 @@ def least_sigma(run: Run, index: int, target: Target, *, client: int = 0) -> Fit
 
 
 def longest(run: Run, index: int, target: Target, *, client: int = 0, near: float = 0) -> Fit[int]:
-    """The most steps, epochs or rounds: whichever the stage is charged by.
-
-    `near` is a length known to be close, for a method that is too slow to try every neighbour.
-    """
+    """The most steps, epochs or rounds: whichever the stage is charged by."""
     stage = run.stages[index]
     assert isinstance(stage, HasLength)
     mu = _room(run, index, target, client)
     steps_left = (limits.MOST_TOTAL_STEPS - run.total_steps + stage.total_steps) // stage.repeat
     if isinstance(stage, DpSgd):
-        most, guess = stage.longest_length(steps_left), near or guesses.length(stage, run, mu)
+        most, guess = stage.longest_length(steps_left), guesses.length(stage, run, mu)
         unit = "epoch" if stage.sampler.charged_by_epoch else "step"
     elif isinstance(stage, DpFtrl):
         most, guess, unit = min(steps_left, int(limits.CORRELATED_STEPS.most)), stage.min_separation, "step"
     else:
         most, guess, unit = stage.rounds, 1, "round"
-    axis = replace(counts(most=most), exhaustive=not near)
-    found, solved = _fit(run, index, stage.with_length, client, target, axis, guess)
+    # A peer is too slow to try every neighbour.
+    axis = replace(counts(most=most), exhaustive=not target.meter.method.peer)
+    found, solved = _fit(run, index, stage.with_length, client, target, axis, near or guess, is_near=near > 0)
     if not found.met:
         raise out_of_reach(target, found, f"the shortest run, one {unit}", "or raise `sigma`")
     return Fit(run=solved, value=found.value, cost=found.cost, at_limit=found.value == most)
 
 
-def largest_batch(run: Run, target: Target) -> Fit[int]:
+def largest_batch(run: Run, target: Target, *, near: float = 0) -> Fit[int]:
     """The largest batch of a run of one DP-SGD stage, up to the one that it has."""
     [stage] = run.trainings
     records, most = stage.dataset_size, stage.batch_size
@@ -100,15 +102,16 @@ def largest_batch(run: Run, target: Target) -> Fit[int]:
         return run.with_stage(0, stage.with_batch(batch))
 
     least = math.ceil(records * Fraction(str(limits.Q.least)))
-    guess = records * guesses.rate(stage, run, target.gaussian_mu())
+    guess = near or records * guesses.rate(stage, run, target.gaussian_mu())
     if stage.stated_epochs:
         read = Fraction(stage.stated_epochs * records)
         axis = counts(max(least, math.ceil(read / int(limits.STEPS.most))), most)
         if stage.sampler == BallsInBins():  # Its cost changes only with the batches in one epoch.
             read = Fraction(records)
-        found = target.search(partial(solve_batch, batches=axis, records_read=read, guess=guess), variant)
+        solver = partial(solve_batch, batches=axis, records_read=read, guess=guess)
     else:
-        found = target.search(partial(solve, axis=counts(least, most, slope=1.1), guess=guess), variant)
+        solver = partial(solve_count, axis=counts(least, most, slope=1.1), guess=guess)
+    found = target.search(solver, variant, is_count=True, is_near=near > 0)
     if not found.met:
         cheapest = f"the cheapest batch size, {found.value:,}"
         raise out_of_reach(target, found, cheapest, "raise `sigma`, or shorten the run")
@@ -132,12 +135,18 @@ def for_all_clients(
     target: Target,
     axis: Axis[Value],
     guess: float,
+    *,
+    is_near: bool = False,
 ) -> Solution[Value]:
     """Solve for the `first` client, and again for whoever is then still over the target.
 
     `run_of` gives a client's run at a value, and `worst_at` the client who then spends the most.
     """
-    found = target.search(partial(solve, axis=axis, guess=guess), lambda value: run_of(value, first))
+    method: Callable[..., Any] = solve_count if axis.exhaustive else solve
+    solver = partial(method, axis=axis, guess=guess)
+    found = target.search(
+        solver, lambda value: run_of(value, first), is_count=axis.exhaustive, is_near=is_near
+    )
     if not found.met:
         return found
     worst = worst_at(found.value)
@@ -156,6 +165,8 @@ def _fit(
     target: Target,
     axis: Axis[Value],
     guess: float,
+    *,
+    is_near: bool,
 ) -> tuple[Solution[Value], Run]:
     solved = cache(lambda value: run.with_stage(index, variant(value)))
     found = for_all_clients(
@@ -165,6 +176,7 @@ def _fit(
         target,
         axis,
         guess,
+        is_near=is_near,
     )
     return found, solved(found.value)
 

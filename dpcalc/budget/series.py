@@ -1,14 +1,12 @@
-"""The least noise of many runs that differ little: a federation's clients, or the cells of a grid."""
+"""The fits of many runs that differ little: a federation's clients, or the cells of a grid."""
 
 import math
 from collections import defaultdict
-from dataclasses import replace
 from fractions import Fraction
-from functools import partial
+from typing import NamedTuple
 
-from dpcalc import rounding
 from dpcalc.budget import fitting
-from dpcalc.budget.solver import solve
+from dpcalc.budget.solver import guesses
 from dpcalc.budget.solver.neighbours import Neighbours
 from dpcalc.budget.targets import Target
 from dpcalc.runs.dp_sgd import DpSgd
@@ -16,63 +14,89 @@ from dpcalc.runs.run import Run
 
 _MOST_DOUBT = 0.03
 """With more than this, a rough search beats the neighbours' guess."""
-_SLOPE_EVERY = 25
-_SLOPE_STEP = 1.02
+
+
+class _Place(NamedTuple):
+    """One run among those that differ from it only in the numbers of its `point`."""
+
+    neighbours: Neighbours
+    """They know by what factor the central-limit estimate errs, which changes slowly."""
+    point: list[float]
+    estimate: float
+
+    def near(self) -> float:
+        factor, doubt = self.neighbours.guess(self.point)
+        return self.estimate * factor if doubt < _MOST_DOUBT else 0
+
+    def learn(self, value: float, excess: float, slope: float, grain: float = 0) -> None:
+        """`value` costs `excess` times what was aimed at. Answers stray by `grain` from a smooth surface."""
+        if excess > 0.5:
+            step = -math.log(excess) / slope
+            self.neighbours.add(self.point, value * math.exp(step) / self.estimate, abs(step) / 4 + grain)
 
 
 class Series:
-    """Each search starts from the answers before it. Those only steer, so every answer is proven alone."""
+    """The functions of `fitting`, for runs of one client. Each search starts from the answers before it.
+
+    Those only steer, so every answer is proven alone.
+    """
 
     def __init__(self) -> None:
-        self._surfaces: dict[object, _Surface] = defaultdict(_Surface)
+        self._neighbours: dict[object, Neighbours] = defaultdict(Neighbours)
 
     def least_sigma(self, run: Run, index: int, target: Target) -> fitting.Fit[float]:
-        """As `fitting.least_sigma`, for a run of one client."""
-        stage, meter = run.stages[index], target.meter
+        stage = run.stages[index]
         if not isinstance(stage, DpSgd) or not target.value:
             return fitting.least_sigma(run, index, target)
-        blank = replace(stage, rate=Fraction(1), steps=1, stated_epochs=None, dataset_size=None, sigma=1)
-        shared = run.with_stage(index, blank), target.measure, meter.method.name, meter.delta, meter.tolerance
-        return self._surfaces[shared].least_sigma(run, index, stage, target)
-
-
-class _Surface:
-    """The answers for runs that differ only in their rate, their length and their target's value."""
-
-    def __init__(self) -> None:
-        self._neighbours = Neighbours(coordinates=3)
-        self._slope = -1.5
-        """Of the cost against sigma, in logarithms."""
-        self._searches = 0
-
-    def least_sigma(self, run: Run, index: int, stage: DpSgd, target: Target) -> fitting.Fit[float]:
-        def variant(sigma: float) -> Run:
-            return run.with_stage(index, stage.with_sigma(sigma))
-
-        tolerance = target.meter.tolerance
-        point = math.log(stage.q), math.log(stage.q * max(stage.steps, 1)), math.log(target.value)
-        guess, fit = self._neighbours.guess(point), None
-        # Where the targets differ, the answers also show the slope.
-        along_target = guess.slopes[-1] if guess else 0
-        if shows_slope := along_target < -0.02:
-            self._slope = 1 / along_target
-        if guess is not None and guess.doubt < _MOST_DOUBT:
-            axis = replace(target.sigmas(alone=len(run.stages) == 1 and not run.tunings), slope=self._slope)
-            start = float(rounding.nearest(guess.answer, rounding.digits_for(tolerance)))
-            found = target.search(partial(solve, axis=axis, guess=start), variant, scout=False)
-            if found.met and found.value > axis.least:
-                fit = fitting.Fit(
-                    run=variant(found.value), value=found.value, cost=found.cost, at_limit=False
-                )
-        fit = fit or fitting.least_sigma(run, index, target)
-
-        self._searches += 1
-        if target.value < fit.cost * (1 + 10 * tolerance):
-            # Where the answers do not show the slope, it is measured now and then, from the third search on.
-            if self._searches % _SLOPE_EVERY == 3 and not shows_slope:
-                nearby = target.cost(variant(fit.value * _SLOPE_STEP))
-                self._slope = min(math.log(nearby / fit.cost, _SLOPE_STEP), -0.1) if nearby else -0.1
-            # Where the cost would be in the middle of the room that a search accepts.
-            middle = target.value * (1 - 0.3 * tolerance)
-            self._neighbours.add(point, fit.value * (middle / fit.cost) ** (1 / self._slope))
+        mu = target.gaussian_mu()
+        known = stage.q, stage.q * max(stage.steps, 1), mu
+        place = self._place(run, index, target, known, guesses.sigma(stage, run, mu))
+        fit = fitting.least_sigma(run, index, target, near=place.near())
+        if not fit.at_limit:
+            # The middle of the room that a search accepts.
+            aim = target.value * (1 - 0.3 * target.meter.tolerance)
+            place.learn(fit.value, fit.cost / aim, guesses.sigma_slope(stage.with_sigma(fit.value), run))
         return fit
+
+    def longest(self, run: Run, index: int, target: Target) -> fitting.Fit[int]:
+        stage = run.stages[index]
+        if not isinstance(stage, DpSgd) or not target.value or not stage.sigma:
+            return fitting.longest(run, index, target)
+        mu = target.gaussian_mu()
+        place = self._place(run, index, target, (stage.q, stage.sigma**2, mu), guesses.length(stage, run, mu))
+        fit = fitting.longest(run, index, target, near=place.near())
+        if not fit.at_limit:
+            place.learn(fit.value, fit.cost / target.value, slope=0.5)
+        return fit
+
+    def largest_batch(self, run: Run, target: Target) -> fitting.Fit[int]:
+        [stage] = run.trainings
+        if not target.value or not stage.sigma:
+            return fitting.largest_batch(run, target)
+        mu = target.gaussian_mu()
+        known = stage.stated_epochs or stage.steps, stage.sigma**2, mu
+        estimate = (stage.dataset_size or 1) * guesses.rate(stage, run, mu)
+        place = self._place(run, 0, target, known, estimate)
+        fit = fitting.largest_batch(run, target, near=place.near())
+        if fit.value != stage.batch_size:
+            # At fixed epochs, the steps are rounded up.
+            slope, grain = (0.55, 0.2 / fit.run.trainings[0].steps) if stage.stated_epochs else (1.1, 0)
+            place.learn(fit.value, fit.cost / target.value, slope, grain)
+        return fit
+
+    def _place(
+        self, run: Run, index: int, target: Target, known: tuple[float | Fraction, ...], estimate: float
+    ) -> _Place:
+        stage, meter = run.stages[index], target.meter
+        assert isinstance(stage, DpSgd)
+        blank = DpSgd(
+            rate=Fraction(1),
+            steps=1,
+            sigma=1,
+            sampler=stage.sampler,
+            repeat=stage.repeat,
+            tuning=stage.tuning,
+        )
+        shared = run.with_stage(index, blank), target.measure, meter.method.name, meter.tolerance
+        point = [*map(math.log, known), math.log(max(meter.delta, 1e-30)) / 8]
+        return _Place(self._neighbours[shared], point, estimate)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 from dpcalc import rounding
@@ -62,29 +63,38 @@ class Target:
         return sigmas(self.meter.tolerance, steep=alone and steep)
 
     def search(
-        self, solver: Callable[..., Solution[Value]], variant: Callable[[Value], Run], *, scout: bool = True
+        self,
+        solver: Callable[..., Solution[Value]],
+        variant: Callable[[Value], Run],
+        *,
+        is_count: bool,
+        is_near: bool,
     ) -> Solution[Value]:
-        """Run `solver` on the cost of each value's `variant` of the run. With `scout`, estimates go first."""
-        if self.value == 0 and self.meter.method.name == DEFAULT_METHOD:
+        """Run `solver` on the cost of each value's `variant` of the run.
+
+        Rough costs steer it at first, unless its guess `is_near` the answer.
+        """
+        meter: Meter = self.meter
+        if self.value == 0 and meter.method.name == DEFAULT_METHOD:
             return self._search_for_zero(solver, variant)
-        if self.measure == "epsilon" and self.meter.method.name == DEFAULT_METHOD:
+        cost = cache(lambda value: self.cost(variant(value)))
+        search = partial(solver, target=self.value, tolerance=meter.tolerance)
+        if self.measure == "epsilon" and meter.method.name == DEFAULT_METHOD:
+
+            def estimate(value: Value, tolerance: float = meter.tolerance) -> float:
+                return bounds.estimate(variant(value), meter.delta, tolerance)
+
+            rough = None if is_near else partial(estimate, tolerance=5e-3)
+            if is_count:
+                return search(cost, rough=rough, estimate=estimate)
             # Estimates mostly equal the bound, and then only their answer has to be proven.
-            found = solver(
-                lambda value: self._estimate(variant(value), whole=isinstance(value, int)),
-                self.value,
-                rough=(lambda value: bounds.estimate(variant(value), self.meter.delta, 5e-3))
-                if scout
-                else None,
-                tolerance=self.meter.tolerance,
-            )
-            if found.met and self.cost(variant(found.value)) == found.cost:
+            if (
+                not is_near
+                and (found := search(estimate, rough=rough)).met
+                and cost(found.value) == found.cost
+            ):
                 return found
-        return solver(
-            lambda value: self.cost(variant(value)),
-            self.value,
-            rough=(lambda value: self._rough_cost(variant(value))) if scout else None,
-            tolerance=self.meter.tolerance,
-        )
+        return search(cost, rough=None if is_near else lambda value: self._rough_cost(variant(value)))
 
     def gaussian_mu(self) -> float:
         """About the mu of the Gaussian mechanism that just meets the target, for a first guess."""
@@ -98,12 +108,6 @@ class Target:
 
     def __str__(self) -> str:
         return f"`{self.measure}` {rounding.exact(self.value)}"
-
-    def _estimate(self, run: Run, *, whole: bool) -> float:
-        estimate = bounds.estimate(run, self.meter.delta, self.meter.tolerance)
-        # A whole number that is turned down is lost for good, so a near miss gets the real bound.
-        near_miss = self.value < estimate < self.value * (1 + 10 * self.meter.tolerance)
-        return self.cost(run) if whole and near_miss else estimate
 
     def _search_for_zero(
         self, solver: Callable[..., Solution[Value]], variant: Callable[[Value], Run]

@@ -42,11 +42,42 @@ def test_every_sigma_meets_its_target_when_fed_back_and_is_the_least(seed):
         assert row.noise_on_mean == row.sigma / row.batch_size
 
 
-def test_neighbours_save_most_of_the_search(monkeypatch):
-    calls, estimate = [], bounds.estimate
+@pytest.mark.parametrize(
+    ("grid", "most"),
+    [
+        ({"batch_size": [900, 500, 2000, 700, 1400, 1100], "epochs": 2}, 2.9),
+        ({"batch_size": 500, "sigma": [1.5, 1, 2, 1.2, 1.8, 1.1]}, 4.5),
+        ({"epochs": 2, "sigma": [1.5, 1, 2, 1.2, 1.8, 1.1]}, 5.5),
+    ],
+)
+def test_neighbours_save_most_of_the_search(monkeypatch, grid, most):
+    calls, estimate, epsilon = [], bounds.estimate, bounds.epsilon
+
+    def counted(run, *others, attack=True):
+        if attack and run.trainings[0].q < 1:  # The others have a closed form.
+            calls.append(run)
+        return epsilon(run, *others, attack=attack)
+
     monkeypatch.setattr(bounds, "estimate", lambda *run: calls.append(run) or estimate(*run))
-    grid = dpcalc.explore(**DATA, batch_size="500:2000:x1.2", epsilon="1:3:0.25")
-    assert len(calls) < 2.6 * len(grid.rows)
+    monkeypatch.setattr(bounds, "epsilon", counted)
+    rows = dpcalc.explore(dataset_size=20_000, epsilon="1:3:0.2", **grid).rows
+    assert len(calls) < most * len(rows)
+
+
+@pytest.mark.parametrize(
+    ("solver", "options"),
+    [
+        ("epochs", {"batch_size": 400}),
+        ("epochs", {"batch_size": 4000, "sampling": "fixed"}),
+        ("batch_size", {"steps": 300}),
+        ("batch_size", {"epochs": 20}),
+    ],
+)
+def test_a_count_is_the_single_commands_where_one_more_changes_next_to_nothing(solver, options):
+    grid = dpcalc.explore(dataset_size=200_000, sigma="2:2.3:0.1", epsilon="2:2.6:0.2", **options)
+    for row in grid.rows:
+        alone = getattr(dpcalc, solver)(dataset_size=200_000, **row.varied, **options)
+        assert (row.steps, row.batch_size, row.epsilon) == (alone.steps, alone.batch_size, alone.epsilon)
 
 
 def test_shuffled_cells_match_the_closed_form():

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import pytest
 
-from dpcalc.budget.solver import counts, sigmas, solve
+from dpcalc.budget.solver import counts, sigmas, solve, solve_count
 from dpcalc.budget.solver.batches import solve_batch
 
 TOLERANCE = 5e-4
@@ -60,14 +60,15 @@ def test_finds_the_least_sigma_from_any_guess(shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_finds_the_most_steps(shape):
+@pytest.mark.parametrize("solver", [solve, solve_count])
+def test_finds_the_most_steps(shape, solver):
     rng = random.Random(shape)
     for _ in range(200):
         answer = int(log_uniform(rng, 1, 9e8))
         cost = Counted(lambda steps, answer=answer: SHAPES[shape]((answer + 0.5) / steps))
-        found = solve(cost, 1.0, counts(), guess=log_uniform(rng, 1e-3, 1e12))
+        found = solver(cost, 1.0, counts(), guess=log_uniform(rng, 1e-3, 1e12))
         assert answer * (1 - 3e-4) <= found.value <= answer
-        assert cost.calls <= 45
+        assert cost.calls <= 60
 
 
 def test_a_smooth_cost_gives_the_exact_count():
@@ -76,6 +77,19 @@ def test_a_smooth_cost_gives_the_exact_count():
         answer = int(log_uniform(rng, 1, 9e8))
         target = math.sqrt(answer + 0.5) + (answer + 0.5) / 1000
         assert solve(lambda steps: math.sqrt(steps) + steps / 1000, target, counts()).value == answer
+
+
+@pytest.mark.parametrize("estimate", [None, math.sqrt, lambda steps: 1.3 * math.sqrt(steps)])
+def test_a_noisy_cost_gives_one_count_from_any_guess(estimate):
+    rng, cost = random.Random(3), noisy(math.sqrt)
+    for _ in range(100):
+        answer = log_uniform(rng, 2, 9e8)
+        guesses = (answer * log_uniform(rng, 1 / off, off) for off in (1.0001, 1.001, 1.01, 100))
+        [found] = {
+            solve_count(cost, math.sqrt(answer), counts(), guess=guess, estimate=estimate)
+            for guess in guesses
+        }
+        assert answer * (1 - 3 * TOLERANCE) - 1 <= found.value <= answer
 
 
 @pytest.mark.parametrize("steep", [False, True])
@@ -128,8 +142,8 @@ def test_stops_at_the_limits():
 def test_largest_batch_agrees_with_trying_every_batch():
     rng = random.Random(2)
     for _ in range(300):
-        records = rng.randint(1, 400)
-        read = records * Fraction(rng.randint(1, 120), rng.choice([1, 4, 10]))
+        records = rng.randint(1, rng.choice([400, 400, 400, 4000]))
+        read = records * Fraction(rng.randint(1, 120) * rng.choice([1, 1000]), rng.choice([1, 4, 10]))
 
         def cost(batch, read=read):
             return batch * math.sqrt(math.ceil(read / batch))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from dpcalc import rounding
@@ -52,3 +52,26 @@ def counts(least: int = 1, most: int = int(limits.STEPS.most), slope: float = 0.
     return Axis(
         least=least, most=most, slope=slope, floor=math.floor, after=lambda count: count + 1, exhaustive=True
     )
+
+
+def milestones(axis: Axis[int], spacing: float) -> Axis[int]:
+    """Both ends of `axis`, and values between them that are about the relative `spacing` apart or more.
+
+    >>> coarse = milestones(counts(), 0.1)
+    >>> [coarse.floor(7), coarse.floor(1000), coarse.after(960)]
+    [7, 960, 1024]
+    """
+    bits = math.ceil(-math.log2(spacing))
+
+    def stride(count: int) -> int:
+        return 1 << max(count.bit_length() - bits, 0)
+
+    def floor(number: float) -> int:
+        last = axis.after(axis.floor(number)) - 1
+        return axis.most if number >= axis.most else axis.floor(max(last - last % stride(last), axis.least))
+
+    def after(count: int) -> int:
+        first = axis.after(count)
+        return axis.floor(min(first + -first % stride(first), axis.most))
+
+    return replace(axis, floor=floor, after=after)

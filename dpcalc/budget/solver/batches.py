@@ -10,7 +10,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from dpcalc.budget.solver.axes import Axis, counts
-from dpcalc.budget.solver.search import Cost, Solution, solve
+from dpcalc.budget.solver.search import Cost, Solution, solve, solve_count
 
 
 def solve_batch(
@@ -22,8 +22,9 @@ def solve_batch(
     tolerance: float,
     guess: float,
     rough: Cost[int] | None,
+    estimate: Cost[int] | None = None,
 ) -> Solution[int]:
-    """As `solve`, for a run of ceil(`records_read` / batch) steps."""
+    """As `solve_count`, for a run of ceil(`records_read` / batch) steps."""
 
     def smallest(batch: float) -> int:
         steps = math.ceil(records_read / int(batch))
@@ -40,7 +41,9 @@ def solve_batch(
     tooth = Solution(value=last, cost=last_cost, met=last_cost <= target)
     if not tooth.met:
         teeth = replace(batches, most=last, floor=smallest, after=lambda batch: largest(batch) + 1)
-        found = solve(cost, target, teeth, tolerance=tolerance, guess=guess, rough=rough)
+        found = solve_count(
+            cost, target, teeth, tolerance=tolerance, guess=guess, rough=rough, estimate=estimate
+        )
         if not found.met:
             return min(found, tooth, key=lambda solution: solution.cost)
         tooth = found

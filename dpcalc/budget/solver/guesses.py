@@ -18,6 +18,14 @@ def sigma(stage: DpSgd, run: Run, mu: float) -> float:
     return _sensitivity(stage, run) / math.sqrt(math.log1p(per_step))
 
 
+def sigma_slope(stage: DpSgd, run: Run) -> float:
+    """About d log(epsilon) / d log(sigma), at the stage's noise."""
+    if stage.sampler == Shuffle() or stage.q == 1:
+        return -1.15
+    variance = _variance(stage, run)
+    return -1.15 * math.log1p(variance) * (1 + 1 / variance)
+
+
 def length(stage: DpSgd, run: Run, mu: float) -> float:
     """The steps at which the stage is about `mu`-GDP or, if it is charged by the epoch, the epochs."""
     if stage.sampler == Shuffle():

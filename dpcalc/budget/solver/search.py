@@ -7,10 +7,11 @@ the target, so no quirk of the cost, and no fault here, can yield one that overs
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Generic
 
 from dpcalc.accounting.methods import DEFAULT_TOLERANCE
-from dpcalc.budget.solver.axes import Axis, Value
+from dpcalc.budget.solver.axes import Axis, Value, milestones
 
 Cost = Callable[[Value], float]
 
@@ -53,16 +54,53 @@ def solve(
     >>> round(solve(lambda sigma: 1 / sigma**2, 0.25, sigmas(5e-4)).value, 2)
     2.0
     """
-    slope, reach = axis.slope, _FIRST_REACH
-    if rough is not None:
-        scout = _Search(rough, target, replace(axis, steep=False), ROUGH_TOLERANCE, slope)
-        scout.run(guess, reach, until=scout.is_near)
-        if not (axis.steep or axis.exhaustive):
-            scout.measure_slope()
-        guess, slope, reach = scout.estimate(), scout.slope, 2 * ROUGH_TOLERANCE
+    guess, slope, reach = _scouted(rough, target, axis, guess)
     search = _Search(cost, target, axis, tolerance, slope)
     search.run(guess, reach, until=search.is_solved)
     return search.best()
+
+
+def solve_count(
+    cost: Cost[int],
+    target: float,
+    axis: Axis[int],
+    *,
+    tolerance: float = DEFAULT_TOLERANCE,
+    guess: float = 1.0,
+    rough: Cost[int] | None = None,
+    estimate: Cost[int] | None = None,
+) -> Solution[int]:
+    """As `solve`, with an answer that does not depend on `guess` or on `rough`.
+
+    Where one more changes the cost by less than its numerical error, the cost crosses the target many
+    times. But only one pair of milestones encloses the target, so the last steps start from those.
+    `estimate` is a cheaper cost that mostly equals the real one.
+    """
+    cost = cache(cost)
+    coarse = milestones(axis, 2 * max(tolerance, DEFAULT_TOLERANCE))
+
+    def at_milestone(count: int) -> float:
+        # The real cost is needed of the answer and of the next value, which these two may be.
+        return (cost if estimate is None or coarse.after(count) == axis.after(count) else estimate)(count)
+
+    guess, slope, reach = _scouted(rough, target, axis, guess)
+    first = _Search(at_milestone, target, coarse, tolerance, slope)
+    first.run(guess, reach, until=lambda: False)
+    guess, slope = first.between_ends()
+    return solve(cost, target, replace(axis, slope=slope), tolerance=tolerance, guess=guess)
+
+
+def _scouted(
+    rough: Cost[Value] | None, target: float, axis: Axis[Value], guess: float
+) -> tuple[float, float, float]:
+    """Where to start, the slope there, and the longest first step."""
+    if rough is None:
+        return guess, axis.slope, _FIRST_REACH
+    scout = _Search(rough, target, replace(axis, steep=False), ROUGH_TOLERANCE, axis.slope)
+    scout.run(guess, _FIRST_REACH, until=scout.is_near)
+    if not (axis.steep or axis.exhaustive):
+        scout.measure_slope()
+    return scout.estimate(), scout.slope, 2 * ROUGH_TOLERANCE
 
 
 class _Search(Generic[Value]):
@@ -108,6 +146,14 @@ class _Search(Generic[Value]):
         step = self._step()
         return self.tried[-1].value * (math.exp(step) if abs(step) < 1 else 1)
 
+    def between_ends(self) -> tuple[float, float]:
+        """Where the line through the two ends meets the target, and its slope. No other trial counts."""
+        low, high = self.low, self.high
+        if low and high and 0 < abs(rise := self._excess(high) - self._excess(low)) < math.inf:
+            slope = rise / self._gap()
+            return min(low.value * math.exp(-self._excess(low) / slope), high.value), slope
+        return self.best().value, self.axis.slope
+
     def measure_slope(self) -> None:
         """Learn the slope next to the last trial, since closing a bracket depends on it."""
         last = self.tried[-1]
@@ -121,6 +167,9 @@ class _Search(Generic[Value]):
         least = axis.least if self.low is None else axis.after(self.low.value)
         most = axis.most if self.high is None else axis.floor(math.nextafter(self.high.value, 0))
         value = axis.floor(min(max(wanted, least), most))
+        # The values on both sides of the answer must be tried, and the nearer is more surely one of them.
+        if axis.exhaustive and value < most and wanted > (value + axis.after(value)) / 2:
+            value = axis.after(value)
         cost = self.cost(value)
         trial = Solution(value=value, cost=cost, met=cost <= self.target)
         if trial.met == (axis.slope > 0):
@@ -143,11 +192,12 @@ class _Search(Generic[Value]):
         last = self.tried[-1]
         onward = 1 if last is self.low else -1
         step = abs(self._step())
-        if not self.axis.steep:
+        if not (self.axis.steep or self.axis.exhaustive):
             # A small overshoot puts the next trial on the other side, and so closes the gap.
-            step += 0.5 / last.value if self.axis.exhaustive else self.tolerance / 8
+            step += self.tolerance / 8
         # A run of trials on one side means that the secant falls short, so go further each time.
-        step *= 3 ** max(self.streak - 2, 0)
+        if self.streak > 2:
+            step = max(step, 0.5 / last.value if self.axis.exhaustive else 0) * 3 ** (self.streak - 2)
         if self.low is None or self.high is None:
             return last.value * math.exp(onward * min(step, reach * 2 ** (self.streak - 1)))
         if len(self.tried) >= _PATIENCE or step > self._gap():

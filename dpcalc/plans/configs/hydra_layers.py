@@ -55,7 +55,7 @@ class Merge:
 
 
 def merges_around(path: Path, resolver: Resolver) -> list[Merge]:
-    """The merge of each primary config that merges the file, or that selects another in its group.
+    """The merge of each primary config that takes in the file, or that selects another in its group.
 
     A file that no config above it merges is a primary config itself.
     """
