@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from dpcalc.calibration.scores import Answers
 from dpcalc.training.models import clone, evaluating, trainable
 from dpcalc.training.objectives import Objective
-from dpcalc.training.sampling import TakesTokens, chunks, padded, spaced
+from dpcalc.training.sampling import TakesTokens, chunks, even_chunks, padded, spaced
 
 _SCORED_AT_ONCE = 256
 
@@ -49,7 +49,7 @@ class Learner:
         ]
 
     def chunks(self, x: Tensor, y: Tensor, most: int) -> Iterable[tuple[Tensor, Tensor]]:
-        return chunks(self.model, x, y, most)
+        return even_chunks(x, y, most)
 
     def padded(self, x: Tensor) -> Tensor:
         return padded(x)

@@ -1,6 +1,7 @@
 """The one training loop. It trains a stack of trials, and a lone trial is a stack of one."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from dpcalc.calibration.trials import Trial
-from dpcalc.training.batches import parts_by_step
+from dpcalc.training import replay
+from dpcalc.training.batches import Part, Source, padded_parts, plain_parts, rows_for, text_parts
 from dpcalc.training.clipping.clipper import Clipper
 from dpcalc.training.learner import Learner
-from dpcalc.training.mechanisms import mechanism_for
+from dpcalc.training.mechanisms import CHUNK, mechanism_for
 from dpcalc.training.optimizers import Optimizer
-from dpcalc.training.sampling import batches_of
+from dpcalc.training.sampling import TakesTokens
 from dpcalc.training.stack import Stack
 from dpcalc.training.streams import Streams
 
@@ -28,11 +30,6 @@ class Member:
     """The positions of its examples, where it has only some."""
     batches: np.random.Generator | None = None
     """Lets a series of calls draw their batches from one stream."""
-
-    def draws(self, size: int) -> Iterator[Tensor]:
-        random, share = self.batches or self.streams.numpy("batches"), self.share
-        drawn = batches_of(self.trial.as_run(), size if share is None else len(share), random)
-        return drawn if share is None else (share.index_select(0, batch) for batch in drawn)
 
 
 def clipper_for(learner: Learner, x: Tensor, y: Tensor, trials: Sequence[Trial]) -> Clipper | None:
@@ -63,22 +60,60 @@ def train(
     trials, streams = [member.trial for member in members], [member.streams for member in members]
     trial, as_run = trials[0], [each.as_run() for each in trials]
     steps = range(trial.steps) if steps is None else steps
-    mechanism = mechanism_for(learner, as_run, streams, clipper or clipper_for(learner, x, y, trials))
-    optimizer = Optimizer(learner, mechanism.flat, mechanism.gradients, trials)
+    clipper = clipper or clipper_for(learner, x, y, trials)
+    replays = x.is_cuda and len(steps) >= replay.FEWEST_STEPS and _can_replay(learner, trial, clipper)
+    mechanism = mechanism_for(learner, as_run, streams, clipper)
+    optimizer = Optimizer(learner, mechanism.flat, mechanism.gradients, trials, replayed=replays)
     last = min(-(-trial.batch_size // as_run[0].batch_size), trial.steps)
     mean = _MeanWeights(mechanism.parameters, last) if trial.drawn_batch else None
-    draws = [member.draws(len(y)) for member in members]
-    batches = parts_by_step(x, y, draws, len(steps), trial, stacked=isinstance(learner, Stack))
-    taken = 0
-    with streams[0].as_default("dropout", y.device):  # A model that draws from it is never stacked.
+    batches = _parts_by_step(learner, x, y, members, len(steps), replays=replays)
+
+    def step(rate: float | Tensor, *parts: Part) -> None:
+        mechanism.compute(*parts)
+        optimizer.step(rate)
+
+    taken, replayed = 0, None
+    with ExitStack() as contexts:
+        # A model that draws from this stream is never stacked.
+        contexts.enter_context(streams[0].as_default("dropout", y.device))
+        if replays:
+            replayed = replay.Replay(
+                lambda rate, *part: step(rate, Part(*part)),
+                lambda: [*mechanism.parameters, mechanism.flat, *mechanism.noise.state, *optimizer.state],
+                mechanism.generators,
+                x.device,
+            )
+            contexts.enter_context(replayed.on_own_stream())
         for taken, number in enumerate(steps, start=1):
-            mechanism.compute(*next(batches))
-            optimizer.step(number)
+            rate, (first, *further) = optimizer.rate(number), next(batches)
+            if replayed and not further:
+                assert isinstance(rate, Tensor)
+                assert first.drawn is not None
+                replayed(rate, first.x, first.y, first.drawn)
+            else:
+                step(rate, first, *further)
             if mean and number >= trial.steps - last:
                 mean.add()
             if not keep_going(taken):
                 break
     return taken
+
+
+def _can_replay(learner: Learner, trial: Trial, clipper: Clipper | None) -> bool:
+    """A lone trial's padded batch must fit in one pass. A larger one keeps a GPU busy as it is."""
+    fits = rows_for(trial, on_cpu=False) <= min(clipper.chunk if clipper else CHUNK, CHUNK)
+    return (isinstance(learner, Stack) or fits) and replay.runs_only_known_code(learner)
+
+
+def _parts_by_step(
+    learner: Learner, x: Tensor, y: Tensor, members: Sequence[Member], steps: int, *, replays: bool
+) -> Iterator[list[Part]]:
+    trial, stacked = members[0].trial.as_run(), isinstance(learner, Stack)
+    sources = [Source(each.batches or each.streams.numpy("batches"), each.share) for each in members]
+    if stacked or replays:
+        return padded_parts(x, y, trial, sources, steps, stacked=stacked)
+    parts = text_parts if isinstance(learner.model, TakesTokens) else plain_parts
+    return parts(x, y, trial, sources[0], steps)
 
 
 class _MeanWeights:

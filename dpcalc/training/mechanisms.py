@@ -17,7 +17,8 @@ from dpcalc.training.models import BatchNorm, trainable
 from dpcalc.training.noise import CorrelatedNoise, Noise
 from dpcalc.training.streams import Streams
 
-_CHUNK = 512
+CHUNK = 512
+"""The most examples in one pass without clipping."""
 
 
 class Noiseless:
@@ -35,6 +36,10 @@ class Noiseless:
         self.gradients = dict(zip(self.parameters, parts, strict=True))
         self._mixes = any(isinstance(layer, BatchNorm) for layer in self.model.modules())
 
+    @property
+    def generators(self) -> list[torch.Generator]:
+        return self.noise.generators
+
     def compute(self, *parts: Part) -> None:
         """Fill `gradients` from the parts of a batch, which may be empty."""
         self.start()
@@ -44,7 +49,7 @@ class Noiseless:
             for x, y, drawn, reaches in parts:
                 # A member's stream must not move on for another member's long batch.
                 self._part_sigmas = list(map(mul, self.sigmas, reaches)) if reaches else self.sigmas
-                for examples, labels in self.learner.chunks(x, y, _CHUNK):
+                for examples, labels in self.learner.chunks(x, y, CHUNK):
                     self._add_gradient(examples, labels, drawn)
 
     def _add_gradient(self, x: Tensor, y: Tensor, drawn: Tensor | None) -> None:
@@ -114,6 +119,10 @@ class HiddenNoise(Noiseless):
             (site, Noise(streams, f"noise layer {position}", self.device))
             for position, site in enumerate(islice(cycle(sites), self.trial.noise_layers or len(sites)))
         ]
+
+    @property
+    def generators(self) -> list[torch.Generator]:
+        return [generator for _, noise in self._layers for generator in noise.generators]
 
     @contextmanager
     def noisy_forward(self) -> Iterator[None]:

@@ -20,7 +20,9 @@ class Noise:
 
     def __init__(self, streams: Sequence[Streams], purpose: str, device: torch.device) -> None:
         self._bits = [each.numpy(purpose).bit_generator for each in streams]
-        self._on_gpu = [each.generator(purpose, device) for each in streams if device.type != "cpu"]
+        self.generators = [each.generator(purpose, device) for each in streams if device.type != "cpu"]
+        self.state: list[Tensor] = []
+        """What one draw leaves for the next."""
 
     def like(self, tensor: Tensor, deviations: Sequence[float]) -> Tensor:
         """The members share out its first axis."""
@@ -29,8 +31,8 @@ class Noise:
 
     def fill(self, rows: Tensor, deviations: Sequence[float]) -> Tensor:
         """Overwrite each member's row with independent draws of N(0, deviation^2). 0 draws nothing."""
-        if self._on_gpu:
-            for row, deviation, generator in zip(rows, deviations, self._on_gpu, strict=True):
+        if self.generators:
+            for row, deviation, generator in zip(rows, deviations, self.generators, strict=True):
                 if deviation:
                     row.normal_(0, deviation, generator=generator)
                 else:
@@ -64,18 +66,19 @@ class CorrelatedNoise(Noise):
             self._diagonal, self._weights = column[0], flat.new_tensor(column[:0:-1] or (0,))
         self._decays = flat.new_tensor(column.decays)[:, None] if isinstance(column, Blt) else None
         self._past = flat.new_zeros(len(flat), len(self._weights), flat.shape[1])
-        self._oldest = 0
+        self._oldest = flat.new_zeros(1, dtype=torch.int64)
+        self.state = [self._past, self._weights, self._oldest]
 
     def fill(self, rows: Tensor, deviations: Sequence[float]) -> Tensor:
         """`rows` has the shape of `flat`."""
         super().fill(rows, deviations)
-        weights = self._weights.roll(self._oldest)
         for row, past in zip(rows, self._past, strict=True):
-            row.addmv_(past.T, weights, alpha=-1)
+            row.addmv_(past.T, self._weights, alpha=-1)
         rows.div_(self._diagonal)
         if self._decays is None:
-            self._past[:, self._oldest] = rows
-            self._oldest = (self._oldest + 1) % len(weights)
+            self._past.index_copy_(1, self._oldest, rows[:, None])
+            self._oldest.add_(1).remainder_(len(self._weights))
+            self._weights.copy_(self._weights.roll(1))
         else:
             self._past.mul_(self._decays).add_(rows[:, None])
         return rows

@@ -25,32 +25,64 @@ def learning_rate(trial: Trial, step: int) -> float:
 
 
 class Optimizer:
-    """Moves each parameter along the tensor that `gradients` holds for it. Those are views of `flat`."""
+    """Moves each parameter along the tensor that `gradients` holds for it. Those are views of `flat`.
+
+    Torch's functions take one rate, as a Python number. A stack has several, and a step that is `replayed`
+    must read its own from the device. There they find the move for a rate of 1, which is then scaled.
+    """
 
     def __init__(
-        self, learner: Learner, flat: Tensor, gradients: dict[nn.Parameter, Tensor], trials: Sequence[Trial]
+        self,
+        learner: Learner,
+        flat: Tensor,
+        gradients: dict[nn.Parameter, Tensor],
+        trials: Sequence[Trial],
+        *,
+        replayed: bool,
     ) -> None:
         self._trial = trials[0]
         self._parameters: list[Tensor] = list(gradients)
         self._gradients = list(gradients.values())
-        self._stack = learner if isinstance(learner, Stack) else None
-        if self._stack:
-            # Torch's functions take one rate, so they find the move for a rate of 1, which is then scaled.
-            self._rates = flat.new_tensor([[trial.lr] for trial in trials])
+        self._rates: Tensor | None = None
+        if isinstance(learner, Stack) or replayed:
+            moves, parts = learner.zeros()
+            if isinstance(learner, Stack):
+                self._rates = flat.new_tensor([[trial.lr] for trial in trials])
+                self._moves = {learner.weights: moves}
+            else:
+                self._rates = flat.new_tensor(self._trial.lr)
+                self._moves = dict(zip(gradients, parts, strict=True))
             self._trial = replace(self._trial, lr=1)
-            self._parameters, self._gradients = [torch.zeros_like(flat)], [flat]
+            self._parameters, self._gradients = [moves], [flat]
+        self._means: list[Tensor] = []
+        self._squares: list[Tensor] = []
+        self._counts: list[Tensor] = []
         self._velocities: list[Tensor | None] = [None] * len(self._gradients)
         if self._trial.optimizer == "adam":
             self._means = [torch.zeros_like(gradient) for gradient in self._gradients]
             self._squares = [torch.zeros_like(gradient) for gradient in self._gradients]
             self._counts = [torch.zeros((), device=gradient.device) for gradient in self._gradients]
 
+    @property
+    def state(self) -> list[Tensor]:
+        """What a step leaves for the next, beside the weights. The first makes the velocities."""
+        velocities = [each for each in self._velocities if each is not None]
+        return [*self._parameters, *velocities, *self._means, *self._squares, *self._counts]
+
+    def rate(self, number: int) -> float | Tensor:
+        """What `step` takes at this point of the schedule."""
+        rate = learning_rate(self._trial, number)
+        return rate if self._rates is None else self._rates * rate
+
     @torch.no_grad()
-    def step(self, number: int) -> None:
-        self._move(learning_rate(self._trial, number))
-        if self._stack:
-            self._stack.weights.addcmul_(self._parameters[0], self._rates)
-            self._parameters[0].zero_()
+    def step(self, rate: float | Tensor) -> None:
+        if not isinstance(rate, Tensor):
+            self._move(rate)
+            return
+        self._move(1.0)
+        for weights, move in self._moves.items():
+            weights.addcmul_(move, rate)
+        self._parameters[0].zero_()
 
     def _move(self, lr: float) -> None:
         if self._trial.optimizer == "adam":

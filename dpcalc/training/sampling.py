@@ -1,5 +1,6 @@
 """Which examples are taken."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -13,6 +14,8 @@ PADDING = -1
 """Fills a row of token ids up, after the end of its text."""
 TOKENS_TRIED = 8
 """As much of a text as it takes to try a model out."""
+BY_SUBSET = ("poisson", "fixed", "truncated", "cyclic")
+"""The samplers whose batch, given its length, is a fresh uniform subset."""
 _TOKENS_AT_ONCE = {"cpu": 512, "cuda": 4096}
 
 
@@ -24,50 +27,56 @@ def batches_of(trial: Trial, size: int, random: np.random.Generator) -> Iterator
     """The positions among `size` examples that each step reads, without end. `trial` is as it is run."""
     batch = trial.batch_size
     match trial.sampling:
-        case "poisson":
-            while True:
-                yield poisson_batch(size, batch / size, random)
-        case "fixed":
-            while True:
-                yield torch.from_numpy(random.choice(size, batch, replace=False, shuffle=False))
         case "shuffle":
             while True:  # A last, short batch is dropped.
                 yield from torch.from_numpy(random.permutation(size)[size % batch :]).view(-1, batch)
+        case "balls-in-bins":
+            bins = -(-size // batch)
+            while True:  # Given the bins' sizes, every way to fill them is as likely.
+                lengths = random.multinomial(size, np.full(bins, 1 / bins)).tolist()
+                yield from torch.from_numpy(random.permutation(size)).split_with_sizes(lengths)
         case "fixed-order":
-            order, places = torch.from_numpy(random.permutation(size)), torch.arange(batch)
-            while True:  # Round and round, so a record's steps are at least size // batch apart.
-                yield order[places % size]
-                places += batch
-    sampler = _sampler(trial, size, seed=int(random.integers(2**63)))
-    while True:
-        yield from (torch.tensor(each, dtype=torch.int64) for each in sampler)
+            order = np.resize(random.permutation(size), size + batch)
+            for start in itertools.count(step=batch):
+                # Round and round, so a record's steps are at least size // batch apart.
+                yield torch.from_numpy(order[start % size :][:batch])
+    for among, count in subsets_of(trial, size, random):
+        chosen = random.choice(len(among), count, replace=False, shuffle=False)
+        yield torch.from_numpy(chosen if len(among) == size else among.start + among.step * chosen)
 
 
-def _sampler(trial: Trial, size: int, seed: int) -> samplers.Sampler:
-    match trial.sampling, trial.column:
-        case "balls-in-bins", _:
-            return samplers.BallsInBins(size, trial.batch_size, seed)
-        case "truncated", _:
-            return samplers.TruncatedPoisson(
-                size, trial.batch_size, seed, max_batch_size=trial.max_batch_size
-            )
-        case "cyclic", tuple(coefficients):
-            return samplers.Cyclic(size, trial.batch_size, seed, bands=len(coefficients))
-    raise ValueError(f"No sampler draws {trial.sampling} batches for {trial.mechanism}")
+def subsets_of(trial: Trial, size: int, random: np.random.Generator) -> Iterator[tuple[range, int]]:
+    """For a sampler of `BY_SUBSET`: the positions that each step chooses among, and how many it takes.
 
-
-def poisson_batch(size: int, q: float, random: np.random.Generator) -> Tensor:
-    """Positions that each join with probability `q`, independently; maybe none.
-
-    A binomial count of them, chosen uniformly, has that law and costs the batch rather than the data set.
+    A binomial count of them has the law of Poisson sampling, and costs the batch rather than the data set.
     """
-    return torch.from_numpy(random.choice(size, random.binomial(size, q), replace=False, shuffle=False))
+    batch, everyone = trial.batch_size, range(size)
+    match trial.sampling, trial.column:
+        case "poisson", _:
+            while True:
+                yield everyone, random.binomial(size, batch / size)
+        case "fixed", _:
+            while True:
+                yield everyone, batch
+        case "truncated", _:
+            cap = samplers.TruncatedPoisson(size, batch, max_batch_size=trial.max_batch_size).max_batch_size
+            while True:
+                yield everyone, min(random.binomial(size, batch / size), cap)
+        case "cyclic", tuple(coefficients):
+            bands = len(coefficients)
+            for part in itertools.cycle(everyone[start::bands] for start in range(bands)):
+                yield part, random.binomial(len(part), batch / (size // bands))
+    raise ValueError(f"No sampler draws {trial.sampling} batches for {trial.mechanism}")
 
 
 def chunks(model: nn.Module, x: Tensor, y: Tensor, most: int) -> Iterable[tuple[Tensor, Tensor]]:
     """A batch in parts of at most `most` examples, in any order. An empty batch has none."""
     if isinstance(model, TakesTokens):
         return ((rows, y[places]) for places, rows in by_length(x, most))
+    return even_chunks(x, y, most)
+
+
+def even_chunks(x: Tensor, y: Tensor, most: int) -> Iterable[tuple[Tensor, Tensor]]:
     parts = -(-len(x) // most)
     if parts <= 1:
         return [(x, y)] * parts
@@ -81,12 +90,17 @@ def by_length(rows: Tensor, most: int) -> Iterator[tuple[Tensor, Tensor]]:
     >>> [(places.tolist(), part.tolist()) for places, part in by_length(rows, 2)]
     [([1, 2], [[7, 8, 9], [7, 8, -1]]), ([0], [[7]])]
     """
-    lengths, order = (rows != PADDING).sum(dim=1).sort(descending=True, stable=True)
-    widths, start = lengths.tolist(), 0
-    while start < len(rows):
-        count = max(1, min(most, _TOKENS_AT_ONCE[rows.device.type] // widths[start]))
-        places = order[start : start + count]
-        yield places, rows[places, : widths[start]]
+    for places, width in like_lengths((rows != PADDING).sum(dim=1), most, rows.device):
+        yield places, rows[places, :width]
+
+
+def like_lengths(lengths: Tensor, most: int, device: torch.device) -> Iterator[tuple[Tensor, int]]:
+    """The places of the texts that `device` takes at once, and the length of their longest."""
+    ordered, order = lengths.sort(descending=True, stable=True)
+    widths, start = ordered.tolist(), 0
+    while start < len(widths):
+        count = max(1, min(most, _TOKENS_AT_ONCE[device.type] // widths[start]))
+        yield order[start : start + count], widths[start]
         start += count
 
 

@@ -55,7 +55,8 @@ class Footprint:
         # The weights, their gradient, its noise, the optimiser's state, and the past of correlated noise.
         past = trial.column.decays if isinstance(trial.column, Blt) else trial.column or ()
         copies = 4 + len(past)
-        fits = _MEMORY[device.type] // (rows_for(trial) * self.example + copies * self.weights)
+        rows = rows_for(trial, on_cpu=device.type == "cpu")
+        fits = _MEMORY[device.type] // (rows * self.example + copies * self.weights)
         return min(fits, _MOST) if fits >= _FEWEST else 0
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 _onednn_linear: Any = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
 
@@ -24,6 +24,12 @@ def may_have_amx() -> bool:
 
 def may_be_view(tensor: Tensor) -> bool:
     return getattr(tensor, "_base", tensor) is not None
+
+
+def has_hooks(layer: nn.Module) -> bool:
+    """Of its own, or ones for all layers."""
+    settings = vars(layer) | vars(nn.modules.module)
+    return any(hooks for name, hooks in settings.items() if name.endswith("_hooks"))
 
 
 def under_torch_func() -> bool:

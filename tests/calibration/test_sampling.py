@@ -9,7 +9,7 @@ from scipy.linalg import toeplitz
 from scipy.stats import norm
 
 import dpcalc
-from dpcalc.training import loop
+from dpcalc.training import batches
 
 SMALL = {
     "model": "logistic",
@@ -53,14 +53,14 @@ def test_the_plan_and_the_command_spend_what_the_row_says(job, tmp_path):
 
 @pytest.mark.parametrize("job", [{"sampling": "shuffle"}, {"mechanism": "dp-ftrl"}])
 def test_epsilon_is_that_of_the_batches_that_were_drawn(job, monkeypatch):
-    real, seen = loop.batches_of, {}
+    real, seen = batches.batches_of, {}
 
     def watched(trial, size, random):
         for batch in real(trial, size, random):
             seen.setdefault(trial, []).append(np.bincount(batch, minlength=size))
             yield batch
 
-    monkeypatch.setattr(loop, "batches_of", watched)
+    monkeypatch.setattr(batches, "batches_of", watched)
     result = dpcalc.calibrate(**SMALL, **job, sigmas=[3])
     ((trial, joins),) = ((trial, np.array(joins)) for trial, joins in seen.items() if trial.sigma)
     column = np.eye(len(joins))[0]
@@ -129,6 +129,6 @@ def test_a_person_gets_no_epsilon_from_a_sampler_without_a_bound_for_groups(tmp_
     ],
 )
 def test_what_has_no_analysis_is_refused_before_it_trains(options, message, monkeypatch):
-    monkeypatch.setattr(loop, "batches_of", None)
+    monkeypatch.setattr(batches, "batches_of", None)
     with pytest.raises(dpcalc.InputError, match=message):
         dpcalc.calibrate(**SMALL, **options)

@@ -17,7 +17,7 @@ from dpcalc.training.learner import Learner
 from dpcalc.training.loop import Member, train
 from dpcalc.training.models import initial_model
 from dpcalc.training.objectives import Classification
-from dpcalc.training.sampling import poisson_batch
+from dpcalc.training.sampling import batches_of
 from dpcalc.training.streams import Streams
 
 TEN_CLASSES = Classification(10)
@@ -30,15 +30,15 @@ DEVICES = [
 
 
 def test_batches_are_poisson():
-    random = np.random.default_rng(0)
+    batches = batches_of(Trial(steps=1, batch_size=2, lr=1), 12, np.random.default_rng(0))
     joined = np.zeros((20_000, 12), dtype=int)
     for row in joined:
-        np.add.at(row, poisson_batch(12, 0.15, random).numpy(), 1)
+        np.add.at(row, next(batches).numpy(), 1)
     assert joined.max() == 1
     sizes = np.bincount(joined.sum(axis=1), minlength=13) / len(joined)
-    assert sizes == pytest.approx(stats.binom.pmf(range(13), 12, 0.15), abs=0.01)
-    assert sizes[0] > 0.13
-    assert joined.mean(axis=0) == pytest.approx(0.15, abs=0.01)
+    assert sizes == pytest.approx(stats.binom.pmf(range(13), 12, 1 / 6), abs=0.01)
+    assert sizes[0] > 0.1
+    assert joined.mean(axis=0) == pytest.approx(1 / 6, abs=0.01)
     # Neither two examples nor two steps depend on each other.
     assert np.corrcoef(np.hstack([joined[1:], joined[:-1]]).T) == pytest.approx(np.eye(24), abs=0.03)
 

@@ -41,6 +41,7 @@ UNCLIPPED = [
 def little_room(monkeypatch):
     """Nearly half of the batches are then longer than a stack's first part."""
     monkeypatch.setattr(batches, "_DEVIATIONS", 0)
+    monkeypatch.setattr(batches, "_DEVIATIONS_ON_GPU", 0)
 
 
 def examples(shape):
@@ -111,19 +112,6 @@ def test_each_member_gets_its_own_deviation_and_independent_draws():
     train(stack, x, y, [Member(each, Streams(each.identity())) for each in trials])
     draws = stack.weights.numpy() / [[each.lr * each.sigma * each.clip / 32] for each in trials]
     assert np.cov(draws) == pytest.approx(np.eye(3), abs=0.05)
-
-
-@pytest.mark.usefixtures("little_room")
-def test_the_parts_hold_each_batch_whole_and_nothing_else():
-    trial = Trial(steps=150, batch_size=48, lr=1)
-    members = [Member(trial, Streams(name), torch.arange(name, 400, 2)) for name in (0, 1)]
-    x, wanted = torch.arange(400.0), [member.draws(400) for member in members]
-    steps = list(batches.parts_by_step(x, x, [each.draws(400) for each in members], 150, trial, stacked=True))
-    assert {len(parts) for parts in steps} >= {1, 2}
-    for parts in steps:
-        for place, own in enumerate(wanted):
-            read = torch.cat([part.x.view(2, -1)[place][part.drawn[place] == 1] for part in parts])
-            assert read.tolist() == next(own).tolist()
 
 
 class Crossings(TorchDispatchMode):

@@ -40,9 +40,10 @@ class Clipper:
         self._learner = learner
         self._groups = _layers(learner) if clipping == "per-layer" else [trainable(learner.model)]
         self._methods: list[Method] = [by_layer]  # Only a model that it suits is stacked.
-        self._chunk = 0
+        self.chunk = 0
+        """The most examples of a lone trial in one pass."""
         if not isinstance(learner, Stack):
-            self._methods, self._chunk = probe.examine(learner, *probe.a_few_examples(x, y))
+            self._methods, self.chunk = probe.examine(learner, *probe.a_few_examples(x, y))
         self.bounds: list[list[float]] = [
             self._bounds(place, clip, x, y, clipping) for place, clip in enumerate(clips)
         ]
@@ -63,7 +64,7 @@ class Clipper:
         self, x: Tensor, y: Tensor, totals: dict[nn.Parameter, Tensor], weight: float | Tensor
     ) -> None:
         """Add the examples' clipped gradients, times `weight`, to `totals`. A stack's is (members, rows)."""
-        for examples, labels in self._learner.chunks(x, y, self._chunk):
+        for examples, labels in self._learner.chunks(x, y, self.chunk):
             gradients = self._gradients(examples, labels)
             for group, bound in zip(self._groups, self._limits, strict=True):
                 norms = _norms(gradients, group)
@@ -86,8 +87,9 @@ class Clipper:
             # A model that branches on the data can take a path that the probe never saw.
             if len(self._methods) == 1:
                 raise
+            gradients = self._methods[1](self._learner, x, y)
             del self._methods[0]
-            return self._gradients(x, y)
+            return gradients
 
     def _bounds(
         self, place: int, clip: Clip | list[float], x: Tensor, y: Tensor, clipping: Clipping
@@ -102,7 +104,7 @@ class Clipper:
         chosen = spaced(len(x), _MEDIAN_EXAMPLES)
         found: list[list[float]] = [[] for _ in self._groups]
         with Streams().as_default("median", x.device):
-            for examples, labels in chunks(self._learner.model, x[chosen], y[chosen], self._chunk):
+            for examples, labels in chunks(self._learner.model, x[chosen], y[chosen], self.chunk):
                 gradients = self._gradients(examples, labels)
                 for values, group in zip(found, self._groups, strict=True):
                     norms = _norms(gradients, group)

@@ -133,8 +133,10 @@ class Lookups:
         return dense + self.tied.dense() if self.tied else dense
 
     def norms(self) -> Tensor:
-        distinct, places = torch.unique(self._own_rows, return_inverse=True)
-        sums = self.values.new_zeros(len(distinct), self.shape[1])
+        # Lookups of one row add up at the first of them in sorted order, so no shape depends on the data.
+        rows = self._own_rows.contiguous()
+        places = torch.searchsorted(rows.flatten().sort().values, rows)
+        sums = self.values.new_zeros(rows.numel(), self.shape[1])
         _add_rows(sums, places, self.values)
         # The gradient's inner product with itself, position by position.
         squares = (sums[places] * self.values).sum(dim=(1, 2))
