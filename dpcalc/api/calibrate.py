@@ -24,7 +24,7 @@ from dpcalc.options.option import options_of, read, shows_keywords
 from dpcalc.plans.writing import plan_path, plan_text, write_plan
 from dpcalc.report.study_files import study_files
 
-_TRAIN_EXTRA = ("torch", "sklearn", "pandas", "matplotlib")
+_TRAIN_EXTRA = ("torch", "sklearn", "pandas", "matplotlib", "cryptography")
 
 
 @shows_keywords

@@ -5,21 +5,30 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dpcalc.runs.toeplitz import Blt, Column
 from dpcalc.training.streams import Streams
+
+# So many values stay in a CPU's cache through all the passes that make them.
+_AT_ONCE = 1 << 17
+_ZEROS = memoryview(bytes(4 * _AT_ONCE))
 
 
 class Noise:
     """A stream of it for each member of a stack.
 
     Torch's generator for CPUs keeps 32 bits of its seed, too few to keep the streams of a large study
-    apart, and is slower than Box and Muller's transform of NumPy's bits.
+    apart, and is slow. AES in counter mode gives bits at twice the speed of NumPy's generators.
     """
 
     def __init__(self, streams: Sequence[Streams], purpose: str, device: torch.device) -> None:
-        self._bits = [each.numpy(purpose).bit_generator for each in streams]
+        self._bits = [
+            Cipher(algorithms.AES(each.numpy(purpose).bytes(16)), modes.CTR(bytes(16))).encryptor()
+            for each in streams
+        ]
         self.generators = [each.generator(purpose, device) for each in streams if device.type != "cpu"]
         self.state: list[Tensor] = []
         """What one draw leaves for the next."""
@@ -38,20 +47,36 @@ class Noise:
                 else:
                     row.zero_()
             return rows
-        values = rows.numpy()
-        pairs, rest = -(-values.shape[1] // 2), values.shape[1] // 2
-        radius, angle = uniform = np.empty((2, len(values), pairs), np.float32)
-        for place, (bits, deviation) in enumerate(zip(self._bits, deviations, strict=True)):
-            uniform[:, place] = bits.random_raw(pairs).view(np.uint32).reshape(2, pairs) if deviation else 0
-        radius += 0.5
-        radius *= 2.0**-32
-        np.log(radius, out=radius)
-        np.sqrt(np.negative(radius, out=radius), out=radius)
-        radius *= (math.sqrt(2) * np.array(deviations)).astype(np.float32)[:, None]
-        angle *= math.tau * 2.0**-32
-        np.multiply(np.cos(angle), radius, out=values[:, :pairs])
-        np.multiply(np.sin(angle, out=angle)[:, :rest], radius[:, :rest], out=values[:, pairs:])
+        values, together = rows.numpy(), _AT_ONCE // (rows.shape[1] + 1) or 1
+        for first in range(0, len(values), together):
+            own = slice(first, first + together)
+            for start in range(0, values.shape[1], _AT_ONCE):
+                _box_muller(values[own, start : start + _AT_ONCE], self._bits[own], deviations[own])
         return rows
+
+
+def _box_muller(
+    values: NDArray[np.float32], streams: Sequence[CipherContext], deviations: Sequence[float]
+) -> None:
+    """Two independent normal values from each 64 bits: 32 for a radius, and 32 for an angle."""
+    pairs, rest = -(-values.shape[1] // 2), values.shape[1] // 2
+    bits = np.empty((len(values), 2, pairs), np.uint32)
+    for row, stream, deviation in zip(
+        bits.reshape(len(bits), -1).view(np.uint8), streams, deviations, strict=True
+    ):
+        if deviation:
+            stream.update_into(_ZEROS[: len(row)], row.data)
+        else:
+            row.fill(0)
+    radius, angle = bits[:, 0].astype(np.float32), bits[:, 1].view(np.int32).astype(np.float32)
+    radius += 0.5
+    radius *= 2.0**-32
+    np.log(radius, out=radius)
+    np.sqrt(np.negative(radius, out=radius), out=radius)
+    radius *= (math.sqrt(2) * np.array(deviations)).astype(np.float32)[:, None]
+    angle *= math.tau * 2.0**-32
+    np.multiply(np.cos(angle), radius, out=values[:, :pairs])
+    np.multiply(np.sin(angle, out=angle)[:, :rest], radius[:, :rest], out=values[:, pairs:])
 
 
 class CorrelatedNoise(Noise):
