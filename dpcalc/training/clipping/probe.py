@@ -93,10 +93,17 @@ def _ignores_a_runaway(stack: Stack, x: Tensor, y: Tensor) -> bool:
 def _draws(model: nn.Module, x: Tensor) -> bool:
     """Whether a forward pass moves a global generator on, as dropout does."""
 
-    def next_draws(_: Tensor) -> tuple[float, ...]:
-        return torch.rand(()).item(), random.random(), np.random.random()
+    return _next_draws(nn.Identity(), x) != _next_draws(model, x)
 
-    return _seeded(next_draws, x) != _seeded(lambda batch: next_draws(model(batch)), x)
+
+def _next_draws(model: nn.Module, x: Tensor) -> tuple[float, ...]:
+    """Of each global generator, after a forward pass."""
+
+    def draw(batch: Tensor) -> tuple[float, ...]:
+        model(batch)
+        return torch.rand((), device=x.device).item(), random.random(), np.random.random()
+
+    return _seeded(draw, x)
 
 
 @torch.no_grad()
@@ -136,6 +143,14 @@ def _refuse_mixing(model: nn.Module, x: Tensor) -> None:
             except Exception:  # A model may reject made-up examples.
                 continue
             if usual[kept].isfinite().all() and output.isfinite().all() and not _close(usual[kept], output):
+                if len(batch) == len(x) and _next_draws(_fresh(model), batch) != _next_draws(
+                    _fresh(model), x
+                ):
+                    raise InputError(
+                        "How many random numbers `model` draws depends on the examples, as with nn.RReLU, so "
+                        "dpcalc cannot check that it treats each one alone, which dp-sgd needs. Use "
+                        "nn.LeakyReLU, or draw a number for every value."
+                    )
                 raise InputError(
                     f"The output of `model` for one example depends on the rest of the batch, {_FIX}"
                 )

@@ -431,6 +431,8 @@ def test_auto_is_the_median_norm_of_the_whole_or_of_each_layer():
         (lambda: nn.BatchNorm1d(3), "BatchNorm1d, mixes examples.*GroupNorm"),
         (lambda: nn.BatchNorm1d(3, track_running_stats=False).eval(), "mixes examples"),
         (lambda: Custom(lambda _, x: x - x.mean(0)), "depends on the rest of the batch"),
+        (lambda: nn.Sequential(nn.Dropout(0.1), Custom(lambda _, x: x - x.mean(0))), "rest of the batch"),
+        (nn.RReLU, "How many random numbers.*nn.LeakyReLU"),
         (lambda: Custom(lambda _, x: x.cumsum(0)), "depends on the rest of the batch"),
         (
             lambda: Custom(lambda m, x: x + x.mean(0).detach() * m.training),
