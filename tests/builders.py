@@ -1,4 +1,4 @@
-"""Stages and runs, from the few numbers that a test cares about."""
+"""Stages, runs and sweeps, from the few numbers that a test cares about."""
 
 from dataclasses import replace
 from fractions import Fraction
@@ -7,6 +7,16 @@ from dpcalc.options.commands import EpsilonOptions
 from dpcalc.options.reading import read_keywords, read_run
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.samplers import SAMPLERS
+
+SMALL_FEDERATION = {
+    "federated": True,
+    "model": "logistic",
+    "limit": 400,
+    "sigmas": [2],
+    "rounds": 3,
+    "jobs": 1,
+    "lr": 0.4,
+}
 
 
 def dp_sgd(**fields):

@@ -13,16 +13,7 @@ from dpcalc.errors import InputError
 from dpcalc.options.calibration import Mechanism
 from dpcalc.report.calibration import calibration_report
 from dpcalc.report.writers import render
-
-SMALL = {
-    "federated": True,
-    "model": "logistic",
-    "limit": 400,
-    "sigmas": [2],
-    "rounds": 3,
-    "jobs": 1,
-    "lr": 0.4,
-}
+from tests.builders import SMALL_FEDERATION
 
 
 def sensors():
@@ -35,7 +26,7 @@ def sensors():
 
 
 def test_the_rows_are_those_of_the_federated_command():
-    result = dpcalc.calibrate(**SMALL, partition="dirichlet:0.3", batch_size=70, local_epochs=2)
+    result = dpcalc.calibrate(**SMALL_FEDERATION, partition="dirichlet:0.3", batch_size=70, local_epochs=2)
     sizes = [each.dataset_size for each in result.federation.rows]
     accounted = dpcalc.federated(client_sizes=sizes, batch_size=70, sigma=2, rounds=3, local_epochs=2)
     assert min(sizes) < 70
@@ -56,12 +47,14 @@ def test_the_rows_are_those_of_the_federated_command():
 )
 @pytest.mark.usefixtures("any_score_will_do")
 def test_the_solved_sigma_just_meets_the_budget_for_the_worst_client(options):
-    result = dpcalc.calibrate(**SMALL | options | {"sigmas": [0.3]}, epsilon=2)
+    result = dpcalc.calibrate(**SMALL_FEDERATION | options | {"sigmas": [0.3]}, epsilon=2)
     assert 1.99 < result.recommended.epsilon <= 2
 
 
 def test_a_fraction_warns_of_the_epsilon_without_turns():
-    result = dpcalc.calibrate(**SMALL, clients=4, fraction=0.5, batch_size=35, mechanism="dp-sgd,input")
+    result = dpcalc.calibrate(
+        **SMALL_FEDERATION, clients=4, fraction=0.5, batch_size=35, mechanism="dp-sgd,input"
+    )
     always = dpcalc.federated(client_sizes=70, clients=4, fraction=0.5, batch_size=35, sigma=2, rounds=3)
     (warning,) = (note for note in result.notes if "take turns" in note)
     assert float(warning.split()[-1].rstrip(".")) == pytest.approx(always.epsilon, rel=1e-3)
@@ -69,14 +62,14 @@ def test_a_fraction_warns_of_the_epsilon_without_turns():
 
 
 def test_the_trials_compose_for_each_client_and_not_across_them():
-    result = dpcalc.calibrate(**SMALL, seeds=2, clients=4, batch_size=35)
+    result = dpcalc.calibrate(**SMALL_FEDERATION, seeds=2, clients=4, batch_size=35)
     assert result.trials_epsilon == pytest.approx(
         dpcalc.epsilon(q=0.5, sigma=2, steps=2 * 6).epsilon, rel=0.01
     )
 
 
 def test_an_early_stop_saves_rounds_and_no_epsilon():
-    options = SMALL | {"rounds": 12}
+    options = SMALL_FEDERATION | {"rounds": 12}
     whole, stopped = dpcalc.calibrate(**options), dpcalc.calibrate(**options, stop_at_accuracy="40%")
     assert [(row.epsilon, row.steps) for row in stopped.rows] == [
         (row.epsilon, row.steps) for row in whole.rows
@@ -89,7 +82,7 @@ def test_an_early_stop_saves_rounds_and_no_epsilon():
 def test_every_mechanism_trains_and_only_dp_sgd_has_an_epsilon():
     mechanisms = [name for name in get_args(Mechanism) if name != "dp-ftrl"]
     result = dpcalc.calibrate(
-        **SMALL | {"model": "cnn-small", "sigmas": [0.1], "rounds": 2}, mechanism=mechanisms
+        **SMALL_FEDERATION | {"model": "cnn-small", "sigmas": [0.1], "rounds": 2}, mechanism=mechanisms
     )
     assert [row.mechanism for row in result.rows if row.epsilon is not None] == ["dp-sgd"]
     assert {each.row for each in result.federation.rows if each.epsilon is not None} == {1}
@@ -101,19 +94,26 @@ def test_a_batch_norm_is_averaged_under_a_mechanism_that_allows_it():
     def model():
         return nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.BatchNorm1d(32), nn.Linear(32, 10))
 
-    result = dpcalc.calibrate(**SMALL | {"model": model, "sigmas": [0.05], "rounds": 8}, mechanism="input")
+    result = dpcalc.calibrate(
+        **SMALL_FEDERATION | {"model": model, "sigmas": [0.05], "rounds": 8}, mechanism="input"
+    )
     assert min(row.val_accuracy for row in result.rows) > 0.7
 
 
 @pytest.mark.parametrize("options", [{}, {"level": "client", "clip": "auto"}, {"per_client": True}])
 def test_runaway_weights_are_a_diverged_row(tmp_path, options):
-    result = dpcalc.calibrate(**SMALL | options | {"model": "mlp", "lr": 1e30}, out=tmp_path)
+    result = dpcalc.calibrate(**SMALL_FEDERATION | options | {"model": "mlp", "lr": 1e30}, out=tmp_path)
     assert all(row.diverged for row in result.rows)
     assert result.recommended.sigma is None
 
 
 def test_each_client_picks_from_its_own_sweep(tmp_path):
-    options = SMALL | {"sigmas": [0.5, 3, 30], "limit": None, "select": "max-snr", "partition": "dirichlet:1"}
+    options = SMALL_FEDERATION | {
+        "sigmas": [0.5, 3, 30],
+        "limit": None,
+        "select": "max-snr",
+        "partition": "dirichlet:1",
+    }
     result = dpcalc.calibrate(**options, per_client=True, out=tmp_path)
     records = list(map(read_record, (tmp_path / "trials").iterdir()))
     for place, each in enumerate(result.federation.rows):
@@ -189,7 +189,7 @@ def test_a_federated_trial_in_format_1_opens(tmp_path):
 )
 def test_bad_input_names_its_cause(options, message):
     with pytest.raises(InputError, match=message):
-        dpcalc.calibrate(**SMALL | options)
+        dpcalc.calibrate(**SMALL_FEDERATION | options)
 
 
 @pytest.mark.parametrize(("sites", "warned"), [(3, False), (60, True)])

@@ -15,16 +15,7 @@ from dpcalc.errors import TrainingError
 from dpcalc.training import loop, noise, pca
 from dpcalc.training.federated import client, local_engine, strategy
 from dpcalc.training.federated.weights import Weights, vector_of
-
-SMALL = {
-    "federated": True,
-    "model": "logistic",
-    "limit": 400,
-    "sigmas": [2],
-    "rounds": 3,
-    "jobs": 1,
-    "lr": 0.4,
-}
+from tests.builders import SMALL_FEDERATION
 
 
 @pytest.fixture
@@ -57,8 +48,12 @@ def seen(monkeypatch):
 
 @pytest.mark.parametrize("recipe", [{"model": "cnn-small"}, {"lr_decay": 0.1, "pca": 12}])
 def test_one_client_without_noise_is_the_centralized_training(recipe):
-    federated = dpcalc.calibrate(**SMALL | recipe, clients=1)
-    shared = {name: value for name, value in (SMALL | recipe).items() if name not in ("federated", "rounds")}
+    federated = dpcalc.calibrate(**SMALL_FEDERATION | recipe, clients=1)
+    shared = {
+        name: value
+        for name, value in (SMALL_FEDERATION | recipe).items()
+        if name not in ("federated", "rounds")
+    }
     centralized = dpcalc.calibrate(**shared, steps=federated.rows[0].steps)
     for field in fields(Metrics):
         rows = federated.rows[0], federated.federation.centralized[0], centralized.rows[0]
@@ -67,7 +62,7 @@ def test_one_client_without_noise_is_the_centralized_training(recipe):
 
 
 def test_the_aggregate_is_the_mean_weighted_by_size(seen):
-    dpcalc.calibrate(**SMALL, partition="dirichlet:0.3")
+    dpcalc.calibrate(**SMALL_FEDERATION, partition="dirichlet:0.3")
     assert len(seen.means) == 6
     for number, mean in enumerate(seen.means):
         own = seen.trainings[3 * number : 3 * number + 3]
@@ -86,7 +81,7 @@ def test_the_aggregate_is_the_mean_weighted_by_size(seen):
     ],
 )
 def test_what_is_accounted_is_what_is_trained(seen, options):
-    result = dpcalc.calibrate(**SMALL | options, partition="dirichlet:0.3")
+    result = dpcalc.calibrate(**SMALL_FEDERATION | options, partition="dirichlet:0.3")
     steps, rounds = Counter(), Counter()
     for each in seen.trainings:
         if each.trial.sigma:
@@ -105,7 +100,7 @@ def test_what_is_accounted_is_what_is_trained(seen, options):
 
 def test_at_client_level_the_server_clips_weights_equally_and_adds_the_noise(seen):
     options = {"model": "mlp", "rounds": 1, "clip": 0.5, "sigmas": [0.05], "partition": "dirichlet:0.3"}
-    result = dpcalc.calibrate(**SMALL | options, level="client")
+    result = dpcalc.calibrate(**SMALL_FEDERATION | options, level="client")
     own = seen.trainings[3:]
     updates = [each.after - each.before for each in own]
     assert max(map(np.linalg.norm, updates)) > 0.6
@@ -132,7 +127,7 @@ def test_no_two_trainings_share_a_noise_draw(monkeypatch, options):
         return rows
 
     monkeypatch.setattr(noise.Noise, "fill", noted)
-    dpcalc.calibrate(**SMALL | {"sigmas": [1, 2]} | options, seeds=2)
+    dpcalc.calibrate(**SMALL_FEDERATION | {"sigmas": [1, 2]} | options, seeds=2)
     assert len(set(draws)) == len(draws) >= 12
 
 
@@ -141,7 +136,7 @@ def test_a_private_pca_has_the_noise_of_every_client(monkeypatch):
     monkeypatch.setattr(
         pca, "with_noise", lambda gram, sigma, streams: sigmas.add(sigma) or with_noise(gram, sigma, streams)
     )
-    dpcalc.calibrate(**SMALL, clients=4, pca=5, pca_sigma=3)
+    dpcalc.calibrate(**SMALL_FEDERATION, clients=4, pca=5, pca_sigma=3)
     assert sigmas == {0, 6}
 
 
@@ -156,18 +151,18 @@ def test_a_client_that_raises_is_named_and_finished_trials_are_kept(monkeypatch,
         with pytest.raises(
             TrainingError, match=r"sigma 2, seed 0, failed at client 1 in round 2: MemoryError: no room"
         ):
-            dpcalc.calibrate(**SMALL, out=tmp_path)
+            dpcalc.calibrate(**SMALL_FEDERATION, out=tmp_path)
     done = []
-    resumed = dpcalc.calibrate(**SMALL, out=tmp_path, progress=lambda count, _: done.append(count))
+    resumed = dpcalc.calibrate(**SMALL_FEDERATION, out=tmp_path, progress=lambda count, _: done.append(count))
     assert done == [2, 3]
-    assert list(map(asdict, resumed.rows)) == list(map(asdict, dpcalc.calibrate(**SMALL).rows))
+    assert list(map(asdict, resumed.rows)) == list(map(asdict, dpcalc.calibrate(**SMALL_FEDERATION).rows))
 
 
 def test_a_missing_reply_fails_the_trial(monkeypatch):
     pull = local_engine.LocalGrid.pull_messages
     monkeypatch.setattr(local_engine.LocalGrid, "pull_messages", lambda grid, ids: pull(grid, ids)[:-1])
     with pytest.raises(TrainingError, match="client 3 in round 1: it sent no reply"):
-        dpcalc.calibrate(**SMALL)
+        dpcalc.calibrate(**SMALL_FEDERATION)
 
 
 def test_buffers_travel_and_one_client_leaves_no_counter_for_the_next():
