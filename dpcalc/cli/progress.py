@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import partial
+from typing import Any
 
 from dpcalc.calibration.progress import Progress
 from dpcalc.cli.output import stderr_is_terminal, to_stderr
 
 _SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_DRAWINGS = 0.25
 
 
 @contextmanager
@@ -49,10 +50,18 @@ def _bar(title: str, unit: str) -> Iterator[Callable[..., None]]:
         progress.TimeRemainingColumn(),
         progress.TextColumn("left"),
     )
-    with progress.Progress(
-        *columns, console=Console(stderr=True), transient=True, refresh_per_second=4
-    ) as bar:
-        yield partial(bar.update, bar.add_task(title, total=0))
+    # Rich would redraw from a thread, and a process that has one cannot fork its workers.
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        task, drawn = bar.add_task(title, total=0), 0.0
+
+        def update(**values: Any) -> None:
+            nonlocal drawn
+            bar.update(task, **values)
+            if "description" in values or time.monotonic() - drawn > _SECONDS_BETWEEN_DRAWINGS:
+                bar.refresh()
+                drawn = time.monotonic()
+
+        yield update
 
 
 class _Log:

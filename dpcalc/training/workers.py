@@ -6,13 +6,17 @@ A stack always has one thread, so its records do not depend on the number of job
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
+from multiprocessing import get_context
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from dpcalc.calibration.progress import ON_STEP
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import InputError, TrainingError
 
@@ -25,6 +29,8 @@ Stacks = Callable[[Trials, int], list[Trials]]
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 # Workers take seconds to import torch, so they pay only for more work than this.
 _SECONDS_WORTH_WORKERS = 8
+# A fork starts at once, so it pays for an eighth of that, and surely for so many steps.
+_STEPS_WORTH_FORKS = 2000
 _BYTES_FOR_COPIES = 4 << 30
 # The overhead of a stack's step costs about as much as so many of its members.
 _OVERHEAD = 3
@@ -43,7 +49,9 @@ class LocalEngine:
     def run(self, trials: Trials) -> Generator[TrialRecord, None, None]:
         """A `Runner`. Without `jobs`, the first stack's time decides whether to start workers."""
         waiting, jobs = sorted(self._stacks(trials, 1), key=_work), self._jobs
-        if jobs is None and waiting and not self._pool:
+        forks = not self._gpus and _can_fork()
+        is_long = forks and sum(stack[0].steps for stack in waiting) >= _STEPS_WORTH_FORKS
+        if jobs is None and waiting and not (self._pool or is_long):
             started = time.perf_counter()
             first = waiting.pop(0)
             if len(first) > 2 * _OVERHEAD and not self._has_timed:  # It may be long, and worth sharing out.
@@ -51,16 +59,18 @@ class LocalEngine:
             self._has_timed = True
             yield from self._run(first)
             seconds = (time.perf_counter() - started) * sum(map(_work, waiting)) / _work(first)
-            if seconds < _SECONDS_WORTH_WORKERS:
+            if seconds < _SECONDS_WORTH_WORKERS / (8 if forks else 1):
                 jobs = 1
         left = [trial for stack in waiting for trial in stack]
         if jobs != 1 and len(left) > 1 and not self._pool:
             count, packed = _workers(self._run, jobs, len(self._gpus))
             if count > 1:
-                # This process has already shown that it can run a trial, and it has no imports to wait for.
-                self._pool = _Pool(
-                    packed, min(count, len(left)), self._run if jobs is None else None, self._gpus
-                )
+                # This process has no imports to wait for.
+                count, here = min(count, len(left)), self._run if jobs is None else None
+                others = count - 1 if here else count
+                forks = forks and _can_fork()  # The first stack may have started a thread.
+                processes = _forked(self._run, others) if forks else _spawned(packed, others, self._gpus)
+                self._pool = _Pool(processes, here)
         if self._pool:
             yield from self._pool.run(sorted(self._stacks(left, self._pool.jobs), key=_work, reverse=True))
         else:
@@ -96,24 +106,51 @@ def _workers(run: Run, jobs: int | None, gpus: int) -> tuple[int, bytes]:
     return jobs or min(gpus or cpu_count(), _BYTES_FOR_COPIES // len(packed)), packed
 
 
+def _can_fork() -> bool:
+    """Any other thread might hold a lock, which nobody would ever open in the fork."""
+    if sys.platform != "linux":
+        return False
+    try:
+        names = [file.read_text().strip() for file in Path("/proc/self/task").glob("*/comm")]
+    except OSError:  # A thread has just ended.
+        return False
+    # pandas starts the thread of Arrow's allocator, which prepares for a fork itself.
+    return len(names) - names.count("jemalloc_bg_thd") == 1
+
+
+def _forked(run: Run, count: int) -> list[Any]:
+    """The executor of each worker. They share this process's imports and data."""
+    from joblib.externals.loky import ProcessPoolExecutor  # type: ignore[import-untyped]
+
+    executor = ProcessPoolExecutor(
+        count, context=get_context("fork"), initializer=_start, initargs=(run, os.getpid())
+    )
+    executor.submit(int).result()  # It forks them all now, before it starts any thread.
+    return [executor] * count
+
+
+def _spawned(packed: bytes, count: int, gpus: Sequence[str]) -> list[Any]:
+    """An executor for each worker, since its processes have one environment: each sees one of the `gpus`."""
+    # Unlike multiprocessing's, loky's workers do not rerun the user's script.
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    return [
+        ProcessPoolExecutor(
+            1,
+            initializer=_start,
+            initargs=(packed, os.getpid()),
+            env=ONE_THREAD | ({"CUDA_VISIBLE_DEVICES": gpus[job % len(gpus)]} if len(gpus) > 1 else {}),
+        )
+        for job in range(1, count + 1)  # The first GPU comes last, since this process may train on it.
+    ]
+
+
 class _Pool:
-    """With `here`, this process is one of the `jobs`. Of several `gpus`, each worker sees one."""
+    """With `here`, this process trains too."""
 
-    def __init__(self, packed: bytes, jobs: int, here: Run | None, gpus: Sequence[str]) -> None:
-        # Unlike multiprocessing's, loky's workers neither fork torch's threads nor rerun the user's script.
-        from joblib.externals.loky import ProcessPoolExecutor  # type: ignore[import-untyped]
-
-        self.jobs, self._here = jobs, here
-        # An executor for each worker, since its processes all have one environment.
-        self._processes = [
-            ProcessPoolExecutor(
-                1,
-                initializer=_start,
-                initargs=(packed, os.getpid()),
-                env=ONE_THREAD | ({"CUDA_VISIBLE_DEVICES": gpus[job % len(gpus)]} if len(gpus) > 1 else {}),
-            )
-            for job in range(1 if here else 0, jobs)
-        ]
+    def __init__(self, processes: Sequence[Any], here: Run | None) -> None:
+        self._processes, self._here = processes, here
+        self.jobs = len(processes) + (1 if here else 0)
         self._idle: SimpleQueue[Any] = SimpleQueue()
         for process in self._processes:
             self._idle.put(process)
@@ -169,11 +206,12 @@ class _Pool:
             self._idle.put(process)
 
 
-def _start(packed: bytes, parent: int) -> None:
+def _start(run: Run | bytes, parent: int) -> None:
     global _run_in_worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
-    _run_in_worker = pickle.loads(packed)
+    ON_STEP.set(lambda trial, steps: None)  # A fork would report to its copy of the parent's display.
+    _run_in_worker = pickle.loads(run) if isinstance(run, bytes) else run
 
 
 def _die_with(parent: int) -> None:

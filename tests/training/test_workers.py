@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import threading
 import time
 from contextlib import closing
@@ -12,6 +14,12 @@ from dpcalc.training import workers
 from dpcalc.training.devices import gpus_for
 
 TRIALS = [Trial(steps=steps, batch_size=1, lr=1) for steps in (1, 2, 3, 4)]
+
+
+@pytest.fixture(autouse=True)
+def spawned(monkeypatch):
+    """Whether pytest's process has other threads depends on the tests that came before."""
+    monkeypatch.setattr(workers, "_can_fork", lambda: False)
 
 
 def engine_of(run, jobs, gpus=()):
@@ -118,3 +126,27 @@ def test_a_long_sweep_of_one_stack_is_shared_out(long_sweep):
 
 def test_a_long_sweep_runs_each_trial_once(long_sweep):
     assert len(processes(None) - {os.getpid()}) <= 1
+
+
+FORKING = """
+import os, threading
+import joblib, psutil
+import dpcalc
+from dpcalc.training import workers
+
+forks = []
+os.register_at_fork(after_in_parent=lambda: forks.append(1))
+joblib.cpu_count = lambda: 3
+job = dict(model="logistic", limit=300, sigmas=[1, 2, 3], steps=40, lr=0.1, device="cpu")
+alone = dpcalc.calibrate(**job, jobs=1)
+workers._STEPS_WORTH_FORKS = 40
+assert dpcalc.calibrate(**job).rows == alone.rows
+assert len(forks) == 2 and not psutil.Process().children()
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+assert not workers._can_fork()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_a_process_with_one_thread_forks_its_workers_and_gets_the_same_rows():
+    subprocess.run([sys.executable, "-c", FORKING], env=os.environ | workers.ONE_THREAD, check=True)
