@@ -9,7 +9,6 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from dpcalc.budget import strategies
 from dpcalc.calibration.jobs import Candidate
 from dpcalc.calibration.scores import Metric
 from dpcalc.calibration.trials import Records, Trial, TrialRecord
@@ -131,7 +130,10 @@ def _guess(trial: Trial) -> float:
         return _usual_rate(trial) / 2
     clip = _USUAL_MEDIAN_NORM if trial.clip == "auto" else trial.clip
     averaged = rounds.per_round if rounds else 1
-    # Correlated noise gathers like so many independent steps.
-    steps = 2 * strategies.error(trial.column, trial.steps) ** 2 if trial.column else trial.steps
+    steps: float = trial.steps
+    if trial.column:
+        from dpcalc.budget import strategies  # Only this noise pays for SciPy's import.
+
+        steps = 2 * strategies.error(trial.column, trial.steps) ** 2  # It gathers like so many plain steps.
     drift = trial.sigma * clip / trial.batch_size * math.sqrt(steps / averaged)
     return (1 - trial.momentum) / (drift / _BEST_DRIFT + min(clip, 10) / _BEST_STEP)

@@ -5,7 +5,6 @@ from functools import cache
 
 from dpcalc import rounding
 from dpcalc.accounting.methods import DEFAULT_METHOD, DEFAULT_TOLERANCE, METHODS
-from dpcalc.budget import strategies
 from dpcalc.budget.fitting import for_all_clients
 from dpcalc.budget.meter import Meter
 from dpcalc.budget.solver import Axis, Solution, counts, guesses
@@ -52,6 +51,8 @@ def longest(job: Job, epsilon: float) -> int:
 def column_for(candidate: Candidate, epsilon: float | None) -> Column:
     """How dp-ftrl is to correlate the planned job's noise: by a BLT in a fixed order, or else in bands."""
     job, (size,) = candidate.planned, candidate.planned.sizes
+    from dpcalc.budget import strategies  # Only this noise pays for SciPy's import.
+
     steps, batch_size = job.trial.steps, job.trial.batch_size
     if steps not in limits.CORRELATED_STEPS:
         raise InputError(

@@ -48,6 +48,7 @@ def load(name: str) -> Command:
 def _prepare_process() -> None:
     # Accounting multiplies no large matrices, and starting OpenBLAS's threads costs more than an answer.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(20_000)  # At Python's own, collections take a fifth of the time of torch's import.
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.closed:
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from dpcalc.calibration.subject import Person
 from dpcalc.errors import InputError
@@ -114,6 +112,10 @@ def strangers(
 
 def _joined(first: Array, second: Array) -> Array:
     """Numbers from 0 for the examples, equal for those that are linked through either numbering."""
+    # Here, since most data has no IDs, and the import is slow.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     offset = int(first.max()) + 1
     size = offset + int(second.max()) + 1
     links = coo_array((np.ones(len(first)), (first, offset + second)), shape=(size, size))
