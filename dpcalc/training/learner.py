@@ -61,17 +61,17 @@ class Learner:
     def answers(self, x: Tensor, y: Tensor, most: int | None = None) -> Answers:
         """On the examples, or on `most` of them at even steps, in evaluation mode."""
         chosen = spaced(len(x), most or len(x)).to(x.device)
-        losses, predictions, places = [], [], []
+        parts, places = [], []
         with evaluating(self.model):
             for block in torch.split(chosen, _SCORED_AT_ONCE):
                 for examples, part in chunks(self.model, x.index_select(0, block), block, _SCORED_AT_ONCE):
-                    outputs = self.model(examples).double()
-                    losses.append(self.objective.losses(outputs, y[part]))
-                    predictions.append(self.objective.predictions(outputs))
+                    parts.append(self.model(examples))
                     places.append(part)
-        order = torch.cat(places).argsort()
-        return Answers(
-            losses=torch.cat(losses)[order].cpu().numpy(),
-            predictions=torch.cat(predictions)[order].cpu().numpy(),
-            labels=y[chosen].cpu().numpy(),
-        )
+            outputs, labels = torch.cat(parts).double(), y.index_select(0, chosen)
+            if isinstance(self.model, TakesTokens):  # Its examples went through in order of length.
+                outputs = outputs[torch.cat(places).argsort()]
+            return Answers(
+                losses=self.objective.losses(outputs, labels).cpu().numpy(),
+                predictions=self.objective.predictions(outputs).contiguous().cpu().numpy(),
+                labels=labels.cpu().numpy(),
+            )

@@ -4,11 +4,12 @@ Torch sends them to MKL, which runs at half the speed on AMD's processors.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
@@ -16,12 +17,17 @@ from torch.autograd.function import once_differentiable
 from dpcalc.training import torch_internals
 from dpcalc.training.devices import LANES
 
+Value = TypeVar("Value")
+
 _HAS_ONEDNN = torch.backends.mkl.is_available() and torch_internals.has_onednn_linear()  # type: ignore[no-untyped-call]
 # Below this many multiplications, setting a kernel up for each batch size costs more than it saves.
 _LARGE = 3_000_000
 # The shapes in a stack never change, so far fewer pay there.
 _LARGE_IN_A_STACK = 20_000
+# A kernel is set up for each number of rows, so a member's is rounded up to a multiple of this.
+_ROWS = 8
 
+_drawn: ContextVar[Tensor | None] = ContextVar("drawn", default=None)
 _weights_need_gradients = ContextVar("weights_need_gradients", default=True)
 
 
@@ -32,12 +38,10 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
     """total += left @ right.T"""
-    if not _pays(left, right):
-        total.addmm_(left, right.T)
-    elif _keeps_float32():
-        _allowing_bfloat16(total.addmm_, left, right.T)
+    if _pays(left, right):
+        _add_product(total, left, right)
     else:
-        total.add_(_product(left, right))
+        total.addmm_(left, right.T)
 
 
 def batched_product(left: Tensor, right: Tensor) -> Tensor:
@@ -63,6 +67,15 @@ def stacked_product(left: Tensor, right: Tensor) -> Tensor:
     return torch.bmm(left, right)
 
 
+def add_stacked_product(total: Tensor, left: Tensor, right: Tensor) -> None:
+    """total += left.mT @ right, for each member. In a row of padding, one of the two must be zero."""
+    if _is_wide(left, right.shape[2]) and total.ndim == 3:
+        for own, first, second in zip(total.unbind(), _without_padding(left), right.unbind(), strict=True):
+            _add_product(own, first.T, second[: first.shape[0]].T)
+    else:
+        total.add_(stacked_product(left.mT, right).view(total.shape))
+
+
 class StackedAffine(torch.autograd.Function):
     """A linear layer for each member of a stack. The members share out the first axis of the inputs."""
 
@@ -71,7 +84,9 @@ class StackedAffine(torch.autograd.Function):
         rows = inputs.reshape(len(weight), -1, weight.shape[2])
         ctx.save_for_backward(rows, weight)
         ctx.weights = _weights_need_gradients.get()
-        output = stacked_product(rows, weight.mT)
+        output = (
+            _by_member(rows, weight) if _is_wide(rows, weight.shape[1]) else stacked_product(rows, weight.mT)
+        )
         if bias is not None:
             output.add_(bias[:, None])
         return output.view(*inputs.shape[:-1], -1).detach()  # Now no view, which clipping would have to copy.
@@ -123,14 +138,47 @@ def _affine(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return output
 
 
-@contextmanager
-def outputs_only() -> Iterator[None]:
+def outputs_only() -> AbstractContextManager[None]:
     """Tell `Linear` to skip its weights' gradients. Autograd says so only to torch's own layers."""
-    token = _weights_need_gradients.set(False)
+    return _setting(_weights_need_gradients, False)
+
+
+def skipping_padding(drawn: Tensor | None) -> AbstractContextManager[None]:
+    """Let a stack's wide layers skip each member's padding. `drawn` is (members, examples), and 0 there."""
+    return _setting(_drawn, drawn)
+
+
+@contextmanager
+def _setting(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _weights_need_gradients.reset(token)
+        variable.reset(token)
+
+
+def _is_wide(rows: Tensor, columns: int) -> bool:
+    """Whether a member's product is worth a call of its own, which copies no weights and can skip padding."""
+    return _on_onednn(rows) and rows.shape[1] * rows.shape[2] * columns >= _LARGE
+
+
+def _without_padding(rows: Tensor) -> list[Tensor]:
+    """Each member's rows, as far as its last example."""
+    if (drawn := _drawn.get()) is None:
+        return list(rows)
+    examples = drawn.shape[1]
+    ends = np.where(drawn.numpy(), np.arange(1, examples + 1), 1).max(axis=1)
+    counts = (ends + -ends % _ROWS) * (rows.shape[1] // examples)
+    return [rows[place, :count] for place, count in enumerate(counts.tolist())]
+
+
+def _by_member(rows: Tensor, weights: Tensor) -> Tensor:
+    parts = []
+    for own, weight in zip(_without_padding(rows), weights.unbind(), strict=True):
+        found = _product(own, weight)
+        # The padding gets real outputs, since a later layer might divide by zeros.
+        parts += [found, found[:1].expand(rows.shape[1] - found.shape[0], -1)]
+    return torch.cat(parts).view(*rows.shape[:2], -1)
 
 
 class _Affine(torch.autograd.Function):
@@ -155,8 +203,9 @@ class _Affine(torch.autograd.Function):
 
 @cache
 def _keeps_float32() -> bool:
-    """Whether oneDNN declines to round, as it does on every x86 processor that has no AMX tiles."""
-    if not (_HAS_ONEDNN and hasattr(torch.backends.mkldnn, "matmul")) or torch_internals.may_have_amx():
+    """Whether oneDNN takes a product that it may round, and declines to, as it does without AMX tiles."""
+    usable = _HAS_ONEDNN and hasattr(torch.backends.mkldnn, "matmul")
+    if not (usable and torch_internals.onednn_takes_bfloat16()) or torch_internals.may_have_amx():
         return False
     values = torch.full((2, 256, 256), 1 + 2**-12)
     return bool((_allowing_bfloat16(torch.bmm, values, values) > 256).all())
@@ -175,8 +224,19 @@ def _allowing_bfloat16(multiply: Callable[[Tensor, Tensor], Tensor], left: Tenso
 
 
 def _pays(left: Tensor, right: Tensor) -> bool:
-    usable = _HAS_ONEDNN and left.is_cpu and left.dtype == right.dtype == torch.float32
-    return usable and left.numel() * len(right) >= _LARGE and left.shape[-1] == right.shape[1]
+    usable = _on_onednn(left) and left.dtype == right.dtype
+    return usable and left.numel() * right.shape[0] >= _LARGE and left.shape[-1] == right.shape[1]
+
+
+def _on_onednn(values: Tensor) -> bool:
+    return _HAS_ONEDNN and values.is_cpu and values.dtype == torch.float32
+
+
+def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
+    if _keeps_float32():
+        _allowing_bfloat16(total.addmm_, left, right.T)
+    else:
+        total.add_(_product(left, right))
 
 
 def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -20,9 +20,9 @@ from dpcalc.training.stack import has_stacked_layers
 Item = TypeVar("Item")
 
 # What a stack may hold at once: what a CPU's cache serves well, or a small part of any GPU.
-_MEMORY = {"cpu": 8 << 20, "cuda": 1 << 30}
-# With fewer members, padding costs more than the shared overhead saves.
-_FEWEST = 3
+_MEMORY = {"cpu": 32 << 20, "cuda": 1 << 30}
+# Where fewer fit, a member is so large that its padding costs more than the shared overhead saves.
+_FEWEST = {"cpu": 12, "cuda": 3}
 _MOST = 64
 
 
@@ -57,7 +57,7 @@ class Footprint:
         copies = 4 + len(past)
         rows = rows_for(trial, on_cpu=device.type == "cpu")
         fits = _MEMORY[device.type] // (rows * self.example + copies * self.weights)
-        return min(fits, _MOST) if fits >= _FEWEST else 0
+        return min(fits, _MOST) if fits >= _FEWEST[device.type] else 0
 
 
 def likeness(trial: Trial) -> Trial:

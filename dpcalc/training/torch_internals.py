@@ -17,6 +17,11 @@ def onednn_linear(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     return result
 
 
+def onednn_takes_bfloat16() -> bool:
+    """Without AVX-512 it does not, and torch's own products stay with MKL."""
+    return bool(getattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False)())
+
+
 def may_have_amx() -> bool:
     """Whether the processor may have the tiles with which oneDNN rounds to bfloat16."""
     return bool(getattr(torch.cpu, "_is_amx_tile_supported", lambda: True)())

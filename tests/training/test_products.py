@@ -38,3 +38,18 @@ def test_linear_equals_torchs_in_both_directions(bias, reduce):
         out = layer(x[::2].T)
         results.append([out, *torch.autograd.grad(reduce(out), [x, *layer.parameters()])])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4, check_stride=False)
+
+
+@pytest.mark.parametrize("positions", [1, 3])
+def test_a_wide_stack_skips_only_padding(positions):
+    lengths, x, weight = [0, 1, 41, 96], torch.randn(4, 96, positions, 200), torch.randn(4, 160, 200)
+    drawn = (torch.arange(96) < torch.tensor(lengths)[:, None]).float()
+    back, total = torch.randn(4, 96, positions, 160) * drawn[..., None, None], torch.ones_like(weight)
+    with products.skipping_padding(drawn):
+        found = products.StackedAffine.apply(x.flatten(0, 1), weight, None).view(back.shape)
+        products.add_stacked_product(total, back.flatten(1, 2), x.flatten(1, 2))
+    for place, length in enumerate(lengths):
+        exact = x[place, :length] @ weight[place].T
+        torch.testing.assert_close(found[place, :length], exact, rtol=1e-4, atol=1e-3)
+    assert found.norm(dim=-1).min() > 0
+    torch.testing.assert_close(total, 1 + back.flatten(1, 2).mT @ x.flatten(1, 2), rtol=1e-4, atol=1e-3)

@@ -224,7 +224,7 @@ def test_a_model_that_draws_more_than_its_weights_keeps_each_seeds_draw():
 
 @pytest.mark.parametrize("column", [(1.0, 0.5, 0.3, 0.2), BLT])
 def test_the_past_of_correlated_noise_takes_room(column):
-    footprint, trial = stacking.Footprint(example=0, weights=1 << 16), Trial(steps=9, batch_size=8, lr=1)
+    footprint, trial = stacking.Footprint(example=0, weights=1 << 18), Trial(steps=9, batch_size=8, lr=1)
     assert footprint.room(replace(trial, column=column), CPU) == footprint.room(trial, CPU) // 2
 
 

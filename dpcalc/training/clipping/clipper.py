@@ -14,6 +14,7 @@ from dpcalc.training.clipping.gradients import ByParameter
 from dpcalc.training.clipping.methods import Method, by_layer
 from dpcalc.training.learner import Learner
 from dpcalc.training.models import trainable
+from dpcalc.training.products import skipping_padding
 from dpcalc.training.sampling import chunks, spaced
 from dpcalc.training.stack import Stack
 from dpcalc.training.streams import Streams
@@ -64,21 +65,24 @@ class Clipper:
         self, x: Tensor, y: Tensor, totals: dict[nn.Parameter, Tensor], weight: float | Tensor
     ) -> None:
         """Add the examples' clipped gradients, times `weight`, to `totals`. A stack's is (members, rows)."""
-        for examples, labels in self._learner.chunks(x, y, self.chunk):
-            gradients = self._gradients(examples, labels)
-            for group, bound in zip(self._groups, self._limits, strict=True):
-                norms = _norms(gradients, group)
-                if norms is None:
-                    continue
-                scales = (
-                    norms.view(*bound.shape[:-1], -1).clamp_(min=bound).reciprocal_().mul_(bound * weight)
-                )
-                # In the loss, clipping would undo the weights of the classes.
-                scales = self._learner.objective.weighted(scales.view(-1), labels).view(scales.shape)
-                for parameter in group:
-                    if parameter in gradients:
-                        gradients[parameter].add_to(totals[parameter], scales)
-            del gradients  # Free this chunk before the next is made.
+        with skipping_padding(weight if isinstance(weight, Tensor) else None):
+            for examples, labels in self._learner.chunks(x, y, self.chunk):
+                self._add_chunk(examples, labels, totals, weight)
+
+    def _add_chunk(
+        self, x: Tensor, y: Tensor, totals: dict[nn.Parameter, Tensor], weight: float | Tensor
+    ) -> None:
+        gradients = self._gradients(x, y)
+        for group, bound in zip(self._groups, self._limits, strict=True):
+            norms = _norms(gradients, group)
+            if norms is None:
+                continue
+            scales = norms.view(*bound.shape[:-1], -1).clamp_(min=bound).reciprocal_().mul_(bound * weight)
+            # In the loss, clipping would undo the weights of the classes.
+            scales = self._learner.objective.weighted(scales.view(-1), y).view(scales.shape)
+            for parameter in group:
+                if parameter in gradients:
+                    gradients[parameter].add_to(totals[parameter], scales)
 
     def _gradients(self, x: Tensor, y: Tensor) -> ByParameter:
         try:

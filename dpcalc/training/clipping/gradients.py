@@ -11,7 +11,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from dpcalc.training.products import add_product, batched_product, stacked_product
+from dpcalc.training.products import add_product, add_stacked_product, batched_product, stacked_product
 
 # Writing a dense value and reading it twice takes as long as about this many multiplications.
 _COST_OF_A_VALUE = 12
@@ -100,8 +100,7 @@ class Factored:
             outputs = outputs * scales.view(-1, 1, 1)
         if scales.ndim == 2:
             left, right = (each.reshape(len(scales), -1, each.shape[2]) for each in (outputs, inputs))
-            target = total.movedim(2, -1)
-            target.add_(stacked_product(left.mT, right).view(target.shape))
+            add_stacked_product(total.movedim(2, -1), left, right)
             return
         left, right = outputs.flatten(0, 1).T, inputs.flatten(0, 1)
         target = total.movedim(1, -1)  # Patches have their channels last.
