@@ -98,7 +98,7 @@ def test_labels_that_cannot_be_learnt_get_no_recommendation(metric):
 
 def test_a_budget_too_small_to_learn_gets_no_recipe_and_no_plan(tmp_path, capsys):
     plan, page = tmp_path / "privacy.toml", tmp_path / "study" / "report.html"
-    trials = "--model logistic --sigmas 0 --lr 0.4 --epochs 3 --jobs 1 --epsilon 0.01"
+    trials = "--model logistic --sigmas 0 --lr 0.4 --epochs 3 --jobs 1 --epsilon 0.01 --seed 1"
     assert main(["calibrate", *trials.split(), "--write-plan", str(plan), "--out", str(page.parent)]) == 0
     printed = capsys.readouterr()
     for text in (printed.out, page.read_text(encoding="utf-8")):

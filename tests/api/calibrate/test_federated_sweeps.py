@@ -202,7 +202,7 @@ def test_a_column_that_gives_each_row_a_client_gets_a_warning(sites, warned):
 
 @pytest.mark.parametrize(
     "options",
-    [{"fraction": 0.5, "clients": 4, "rounds": 5, "seed": 1}, {"per_client": True, "rounds": 2, "seed": 0}],
+    [{"fraction": 0.5, "clients": 4, "rounds": 5, "seed": 1}, {"per_client": True, "rounds": 2, "seed": 2}],
 )
 def test_the_baseline_shows_the_worst_clients_q_and_steps(options):
     result = dpcalc.calibrate(
