@@ -19,8 +19,9 @@ sections. `--seed` repeats a run. Unless a section says otherwise, the machine i
 
 A time is dpcalc's CPU time on one thread, as a geometric mean over the inputs. "3x" means that the peer took
 three times as long, and "least" is the worst such ratio. Peers run at their defaults. One that is stopped
-counts at the time it had used, which understates the ratio. Where its median answer differs from dpcalc's by
-0.1% or more, the row says so. Targets are met unless marked **missed**.
+counts at the time it had used, which understates the ratio, and inputs on which it fails are left out.
+"Answers +1%" means that its median answer is that far above dpcalc's; gaps under 0.1% are not shown.
+Targets are met unless marked **missed**.
 """
 
 

@@ -185,7 +185,7 @@ def _judged(row: Row, peer: Peer, pairs: list[tuple[Outcome, Outcome]]) -> Row:
     if len(kept) < len(pairs):
         notes.append(f"it failed on {len(pairs) - len(kept)} more")
     if stopped := sum(theirs.stopped for _, theirs in kept):
-        notes.append(f"{stopped} stopped")
+        notes.append(f"{stopped} stopped at {peer.limit:g} s")
     values = [(ours.value, theirs.value) for ours, theirs in kept]
     gaps = [b / a - 1 for a, b in values if isinstance(a, float) and isinstance(b, float) and a > 0]
     if gaps and abs(gap := statistics.median(gaps)) >= 0.001:

@@ -1,6 +1,6 @@
 """Everyday runs are drawn log-uniformly: q from 1e-4 to 0.3, sigma from 0.5 to 10, 1 to 300 epochs, and delta
-from 1e-10 to 1e-5. Each is asked once, and dpcalc computes both bounds. opake needs Python 3.13,
-`opake-accounting` and `pip install --no-deps opake-dpsgd`.
+from 1e-10 to 1e-5. Each is asked once, so no cache helps, and dpcalc computes both bounds. Imports count only
+in the whole process. opake needs Python 3.13, `opake-accounting` and `pip install --no-deps opake-dpsgd`.
 """
 
 import random

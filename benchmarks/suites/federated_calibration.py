@@ -1,6 +1,7 @@
 """Three clients train an MLP on 6,000 random examples for 20 rounds, at 6 noise levels and without noise.
 Each side is a whole process on all cores, timed by the clock. The peer shares one Flower simulation among the
-levels and clips in `ghost` mode. dpcalc also trains a centralized baseline. The second row is CPU time.
+levels and clips in `ghost` mode. dpcalc also trains a centralized baseline. The second row is CPU time, and
+includes the search for learning rates.
 """
 
 import json

@@ -1,7 +1,7 @@
 """A sweep trains 8 noise levels and a baseline on random examples, with `jobs=1`. Opacus trains the same
-layers in its fastest mode, which the row names. Only dpcalc also accounts and scores checkpoints. The quicker
-of two fresh processes counts, without imports. Each target also asks for no more peak memory. Part of the
-lead comes from oneDNN, which gains most on AMD processors.
+layers in the fastest of its modes `hooks`, `ghost` and `ew` (expanded weights). Only dpcalc also accounts and
+scores checkpoints. The quicker of two fresh processes counts, without imports. Each target also asks for no
+more peak memory. Part of the lead comes from oneDNN, which gains most on AMD processors.
 """
 
 import random
