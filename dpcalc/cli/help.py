@@ -40,7 +40,8 @@ def show_help(commands: Mapping[str, Command], words: Sequence[str]) -> int:
         pass
 
     for name in sorted(commands, key=lambda name: (commands[name].rank, name)):
-        _describe(app, name, commands[name])
+        # The list of commands shows no flags, and Typer takes long to read them all.
+        _describe(app, name, commands[name], with_options=not (words and words[0].startswith("-")))
     try:
         app(list(words or ["--help"]), prog_name="dpcalc")
     except SystemExit as end:
@@ -54,11 +55,12 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _describe(app: typer.Typer, name: str, command: Command) -> None:
+def _describe(app: typer.Typer, name: str, command: Command, *, with_options: bool) -> None:
     def described() -> None:
         """Typer reads a command's flags from a function's signature. This one is never called."""
 
-    parameters = [_flag(name, option, command.flags) for name, option in command.flags.items()]
+    flags = command.flags if with_options else {}
+    parameters = [_flag(name, option, flags) for name, option in flags.items()]
     if command.argument:
         key, about = command.argument
         argument = typer.Argument(None, help=_literal(about), show_default=False)
