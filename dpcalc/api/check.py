@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from dpcalc.accounting.interval import Interval
 from dpcalc.api import notes
 from dpcalc.api.check_rows import stage_rows
-from dpcalc.budget import fitting, gate
+from dpcalc.budget import gate
 from dpcalc.budget.worst import Clients
 from dpcalc.errors import InputError, OverBudgetError, UnreachableError
 from dpcalc.options.commands import PlanOptions
@@ -119,6 +119,8 @@ def check_plan(plan: Plan) -> CheckResult:
 
 def _fixes(plan: Plan, rows: tuple[StageRow, ...], worst: int) -> Iterator[Fix]:
     """The noise and a length for the costliest stages that have not run yet, checked on the whole plan."""
+    from dpcalc.budget import fitting  # A plan that passes does not pay for this import.
+
     run = plan.run
     unlike = len(set(run.of_client(worst).stated_parts))
     tried = next((count for most, count in _STAGES_TRIED.items() if unlike <= most), 0)

@@ -6,7 +6,6 @@ import dpcalc
 from dpcalc.cli.command import command
 from dpcalc.cli.output import Output
 from dpcalc.options.commands import BatchSizeOptions
-from dpcalc.report import spending
 
 
 @command(
@@ -19,4 +18,6 @@ from dpcalc.report import spending
 )
 def run(output: Output, **options: Any) -> None:
     """The largest batch that meets a target."""
+    from dpcalc.report import spending
+
     output.show(spending.solved_report(dpcalc.batch_size(**options)))

@@ -6,7 +6,6 @@ import dpcalc
 from dpcalc.cli.command import command
 from dpcalc.cli.output import Output
 from dpcalc.options.commands import CompareOptions
-from dpcalc.report.comparison import comparison_report
 
 
 @command(
@@ -20,5 +19,7 @@ from dpcalc.report.comparison import comparison_report
 )
 def run(output: Output, **options: Any) -> None:
     """Strong composition, the moments accountant, RDP, PLD and GDP side by side."""
+    from dpcalc.report.comparison import comparison_report
+
     output.answer(lambda: dpcalc.compare(**options), comparison_report)
     output.wrote(options.get("plot"))

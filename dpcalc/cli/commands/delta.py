@@ -6,7 +6,6 @@ import dpcalc
 from dpcalc.cli.command import command
 from dpcalc.cli.output import Output
 from dpcalc.options.commands import DeltaOptions
-from dpcalc.report import spending
 
 
 @command(
@@ -16,4 +15,6 @@ from dpcalc.report import spending
 )
 def run(output: Output, **options: Any) -> None:
     """What a run spends: a proven bound on its delta, at a given epsilon."""
+    from dpcalc.report import spending
+
     output.show(spending.delta_report(dpcalc.delta(**options)))

@@ -6,7 +6,6 @@ import dpcalc
 from dpcalc.cli.command import command
 from dpcalc.cli.output import Output
 from dpcalc.options.commands import EpochsOptions
-from dpcalc.report import spending
 
 
 @command(
@@ -19,4 +18,6 @@ from dpcalc.report import spending
 )
 def run(output: Output, **options: Any) -> None:
     """The longest run that meets a target."""
+    from dpcalc.report import spending
+
     output.show(spending.solved_report(dpcalc.epochs(**options)))

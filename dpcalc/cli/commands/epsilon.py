@@ -6,7 +6,6 @@ import dpcalc
 from dpcalc.cli.command import command
 from dpcalc.cli.output import Output
 from dpcalc.options.commands import EpsilonOptions
-from dpcalc.report import spending
 
 
 @command(
@@ -20,6 +19,8 @@ from dpcalc.report import spending
 )
 def run(output: Output, **options: Any) -> None:
     """What a run spends: a proven bound on its epsilon."""
+    from dpcalc.report import spending
+
     result = dpcalc.epsilon(**options)
     output.show(spending.epsilon_report(result))
     if result.passed is False:

@@ -6,7 +6,6 @@ import dpcalc
 from dpcalc.cli.command import command
 from dpcalc.cli.output import Output
 from dpcalc.options.grids import ExploreOptions
-from dpcalc.report.explore import explore_report
 
 
 @command(
@@ -21,6 +20,7 @@ from dpcalc.report.explore import explore_report
 def run(output: Output, **options: Any) -> None:
     """A grid of runs. Any option may be a list or a range, and the one left out is solved."""
     from dpcalc.cli.progress import cell_progress
+    from dpcalc.report.explore import explore_report
 
     def explore() -> dpcalc.Exploration:
         with cell_progress() as progress:

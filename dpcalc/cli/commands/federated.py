@@ -6,7 +6,6 @@ import dpcalc
 from dpcalc.cli.command import command
 from dpcalc.cli.output import Output
 from dpcalc.options.federation import FederatedOptions
-from dpcalc.report import federation
 
 
 @command(
@@ -20,6 +19,8 @@ from dpcalc.report import federation
 )
 def run(output: Output, **options: Any) -> None:
     """What each client of a federation spends, or the noise that it needs."""
+    from dpcalc.report import federation
+
     result = output.answer(lambda: dpcalc.federated(**options), federation.federated_report)
     output.wrote(options.get("plot"))
     if result.passed is False:

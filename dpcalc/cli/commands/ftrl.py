@@ -6,7 +6,6 @@ import dpcalc
 from dpcalc.cli.command import command
 from dpcalc.cli.output import Output
 from dpcalc.options.correlated import FtrlOptions
-from dpcalc.report.ftrl import ftrl_report
 
 
 @command(
@@ -19,5 +18,7 @@ from dpcalc.report.ftrl import ftrl_report
 )
 def run(output: Output, **options: Any) -> None:
     """Correlated noise (DP-FTRL) for a budget, with its error beside DP-SGD's."""
+    from dpcalc.report.ftrl import ftrl_report
+
     output.answer(lambda: dpcalc.ftrl(**options), ftrl_report)
     output.wrote(options.get("out"))

@@ -6,7 +6,6 @@ import dpcalc
 from dpcalc.cli.command import command
 from dpcalc.cli.output import Output
 from dpcalc.options.commands import GdpOptions
-from dpcalc.report.gdp import gdp_report
 
 
 @command(
@@ -21,5 +20,7 @@ from dpcalc.report.gdp import gdp_report
 )
 def run(output: Output, **options: Any) -> None:
     """A run's mu in Gaussian DP and its attack risk, or conversions of mu."""
+    from dpcalc.report.gdp import gdp_report
+
     output.answer(lambda: dpcalc.gdp(**options), gdp_report)
     output.wrote(options.get("plot"))
