@@ -8,7 +8,6 @@ from functools import lru_cache, partial
 from typing import assert_never
 
 from dpcalc.accounting.pairs import guarantees, sgd
-from dpcalc.accounting.pairs.bins import BinsPair
 from dpcalc.accounting.pairs.laplace import LaplacePair
 from dpcalc.accounting.pld.losses import UNIT, Pair, Steps
 from dpcalc.errors import NoAnalysisError
@@ -54,15 +53,24 @@ _NO_NOISE = _Charge(gaussian=(1, 0.0), attained=False)
 def analyse(run: Run) -> Analysis:
     """Merge the Gaussian stages, the zCDP stages, and the steps that are alike."""
     alike: Counter[Stage] = Counter()
+    usual: Counter[tuple[float, float]] = Counter()
+    for_one_record = run.group_size == 1 and run.adjacency != "replace"
     for part in run.parts:
-        piece, count = part.split()
-        alike[piece] += count
+        # A schedule has thousands of these, and they need no stage and no charge for each piece.
+        if for_one_record and isinstance(part, DpSgd) and _is_usual(part):
+            usual[part.q, part.sigma] += part.total_steps
+        else:
+            piece, count = part.split()
+            alike[piece] += count
     charges = [(_charge(piece, run), count) for piece, count in alike.items() if count]
     copies: Counter[Pair] = Counter()
     for charge, count in charges:
         if charge.pair:
             copies[charge.pair] += count * charge.copies
-    others = list(copies.items())
+    others: list[tuple[Pair, int]] = [
+        (sgd.Sampled(q=q, shift=1 / sigma), count) for (q, sigma), count in usual.items() if count
+    ]
+    others += copies.items()
     if rho := math.fsum(charge.rho * count for charge, count in charges):
         others.append((guarantees.zcdp(rho * (1 + 4 * UNIT)), 1))
     return Analysis(
@@ -70,8 +78,14 @@ def analyse(run: Run) -> Analysis:
             [(count * charge.gaussian[0], charge.gaussian[1]) for charge, count in charges if charge.gaussian]
         ),
         others=others,
-        attained=all(charge.attained for charge, _ in charges) and not any(piece.stand_in for piece in alike),
+        attained=all(charge.attained for charge, _ in charges)
+        and not any(part.stand_in for part in run.parts),
     )
+
+
+def _is_usual(part: DpSgd) -> bool:
+    """Whether its steps are noisy, and take Poisson samples of less than all the data."""
+    return isinstance(part.sampler, Poisson) and part.q < 1 and part.sigma > 0
 
 
 def _charge(piece: Stage, run: Run) -> _Charge:
@@ -150,6 +164,8 @@ def _of_dp_sgd(piece: DpSgd, run: Run) -> _Charge:
         case BallsInBins() if q == 1 or not sampler.amplifies(run.adjacency, run.group_size):
             return _Charge(gaussian=(piece.passes * squared, piece.sigma), attained=q == 1)
         case BallsInBins():
+            from dpcalc.accounting.pairs.bins import BinsPair
+
             whole = piece.steps == piece.passes * piece.whole_batches
             pair: Pair = BinsPair(batches=piece.whole_batches, shift=shift)
             return _Charge(pair=pair, copies=piece.passes, attained=whole)
@@ -164,20 +180,24 @@ def _of_dp_sgd(piece: DpSgd, run: Run) -> _Charge:
         case PublicDraw():
             return _Charge(pair=sgd.occasional(q, math.sqrt(squared) * shift), attained=False)
         case Truncated():
-            assert piece.dataset_size is not None
-            assert piece.max_batch_size is not None
-            # A neighbour can be the data set with one record more, whose batches are cut more often.
-            size = piece.dataset_size
-            sizes = [size, size + 1] if run.adjacency == "add-remove" else [size]
-            displacing = partial(_displacing, shift=shift, run=run)
-            pair = sgd.truncated(_poisson(q, shift, run), displacing, q, sizes, piece.max_batch_size)
+            loaders = [loader for each in piece.covered or [piece] for loader in _loaders(each, run)]
+            pair = sgd.truncated(_poisson(q, shift, run), partial(_displacing, shift=shift, run=run), loaders)
             return _Charge(pair=pair, attained=False)
     assert_never(sampler)
 
 
+def _loaders(piece: DpSgd, run: Run) -> list[tuple[float, int, int]]:
+    """The rate and the cap, with each size that the data set can have with the record in it."""
+    assert piece.dataset_size is not None
+    assert piece.max_batch_size is not None
+    # A neighbour can be the data set with one record more, whose batches are cut more often.
+    more = (0, 1) if run.adjacency == "add-remove" else (0,)
+    return [(piece.q, piece.dataset_size + extra, piece.max_batch_size) for extra in more]
+
+
 def _displacing(q: float, shift: float, run: Run) -> Pair:
     """A step in which the record, with chance q, takes the place of another."""
-    return sgd.sampled(q, 2 * shift) if run.adjacency == "add-remove" else sgd.either_order(q, 2 * shift)
+    return _poisson(q, 2 * shift, run) if run.adjacency == "add-remove" else sgd.either_order(q, 2 * shift)
 
 
 def _poisson(q: float, shift: float, run: Run) -> Pair:

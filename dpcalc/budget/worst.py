@@ -8,11 +8,12 @@ import heapq
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import Federation
 from dpcalc.runs.run import Run
-from dpcalc.runs.samplers import BallsInBins, Fixed, Poisson, PublicDraw, Shuffle
+from dpcalc.runs.samplers import BallsInBins, Fixed, Poisson, PublicDraw, Shuffle, Truncated
 from dpcalc.runs.stages import Stage
 
 _SMALL_GROUP = 12
@@ -26,11 +27,9 @@ class Clients:
     def __init__(self, run: Run) -> None:
         self._run = run
         federations = tuple(stage for stage in run.stages if isinstance(stage, Federation))
-        own = replace(run, stages=federations).per_client() if federations else []
-        self._trainings = [each.stages for each in own]
-        # Clients that are alike are accounted once, at the first of their places.
-        first = {stages: place for place, stages in reversed(list(enumerate(self._trainings)))}
-        self._places = sorted(first.values(), key=self._likeness) or [0]
+        self._trainings, self._places = (
+            _unlike(replace(run, stages=federations)) if federations else ([], [0])
+        )
 
     def worst(self, cost: Callable[[Run], float]) -> int:
         """The place of a client whose `cost` bounds that of all. A cost is a bound on what a run spends."""
@@ -51,10 +50,6 @@ class Clients:
         """A bound on the `cost` of every client."""
         return cost(self._run.of_client(self.worst(cost)))
 
-    def _likeness(self, place: int) -> tuple[int, float]:
-        client = self._run.clients[place]
-        return client.size or 0, client.sigma
-
     def _covering(self, places: list[int]) -> Run | None:
         if len(places) == 1:
             return self._run.of_client(places[0])
@@ -66,13 +61,22 @@ class Clients:
         return replace(self._run, stages=(*covers, *shared)) if len(covers) == len(members[0]) else None
 
 
+@lru_cache(maxsize=1)  # A report asks for the worst client by several measures.
+def _unlike(run: Run) -> tuple[list[tuple[Stage, ...]], list[int]]:
+    """Each client's trainings, and the place of the first client of each kind, with near kinds together."""
+    trainings, clients = [each.stages for each in run.per_client()], run.clients
+    first = {stages: place for place, stages in reversed(list(enumerate(trainings)))}
+    return trainings, sorted(first.values(), key=lambda at: (clients[at].size or 0, clients[at].sigma))
+
+
 def _cover(stages: Sequence[Stage]) -> DpSgd | None:
     """A training that dominates one federation's `stages`, where its sampler's cost rises with the rate."""
     trainings = [stage for stage in stages if isinstance(stage, DpSgd)]
     # A full batch can have a lower sensitivity than a sampled one.
     if len(trainings) < len(stages) or len({(each.sampler, each.q == 1) for each in trainings}) > 1:
         return None
-    if not isinstance(trainings[0].sampler, Poisson | Fixed | Shuffle | BallsInBins | PublicDraw):
+    sampler = trainings[0].sampler
+    if not isinstance(sampler, Poisson | Fixed | Shuffle | BallsInBins | PublicDraw | Truncated):
         return None
     return replace(
         trainings[0],
@@ -82,5 +86,6 @@ def _cover(stages: Sequence[Stage]) -> DpSgd | None:
         stated_epochs=max(each.passes for each in trainings),
         # Under shuffling, a larger batch can hold more of a group.
         stated_batch=max(each.stated_batch or 0 for each in trainings) or None,
+        covered=tuple(trainings) if sampler.capped else (),
         stand_in=True,
     )

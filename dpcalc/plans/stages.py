@@ -20,7 +20,6 @@ from dpcalc.plans import documents
 from dpcalc.plans.keys import PLAN_MECHANISMS, SAVED_KEYS, STAGE_KEYS
 from dpcalc.plans.plan import StageTable
 from dpcalc.plans.references import Reference, Resolver
-from dpcalc.plans.saved import accountant, flower, opacus
 from dpcalc.plans.tables import Resolved, resolve_table
 from dpcalc.plans.values import as_number
 from dpcalc.runs.dp_sgd import DpSgd, describe_dp_sgd
@@ -97,9 +96,11 @@ def _batch_parts(factors: list[Reference]) -> list[int]:
 
 def _kind(table: Mapping[str, object], resolver: Resolver) -> str:
     """What the table describes, once it is clear that its keys belong to that."""
-    named = resolve_table({key: table[key] for key in table.keys() & {"mechanism"}}, StageKeys, resolver)
-    with named.traced():
-        mechanism = mechanism_of(named.values, PLAN_MECHANISMS)
+    mechanism = DpSgd.mechanism
+    if "mechanism" in table:
+        named = resolve_table({"mechanism": table["mechanism"]}, StageKeys, resolver)
+        with named.traced():
+            mechanism = mechanism_of(named.values, PLAN_MECHANISMS)
     saved = [kind for kind in SAVED_KEYS if kind in table]
     if not saved:
         require_keys_of(mechanism, table, PLAN_MECHANISMS, also=SAVED_KEYS)
@@ -115,6 +116,8 @@ def _kind(table: Mapping[str, object], resolver: Resolver) -> str:
 
 
 def _history(kind: str, path: Path, resolver: Resolver, values: Values) -> History:
+    from dpcalc.plans.saved import accountant, flower, opacus
+
     is_checkpoint = kind == "opacus" and not documents.is_document(path)
     saved = opacus.load_checkpoint(path) if is_checkpoint else resolver.document(path)
     with within(path):

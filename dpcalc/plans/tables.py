@@ -44,6 +44,9 @@ def resolve_table(table: Mapping[str, object], group: Group, resolver: Resolver)
     names, resolved = main_names(group), Resolved(values={}, references={}, group=group)
     require_known(table, names)
     for name, value in table.items():
+        if isinstance(value, float | int):  # Most values, and thousands of stages wait for them.
+            resolved.values[name] = value
+            continue
         kind = options_of(group)[names[name]].kind
         if kind is SECTION:
             resolved.values[name] = value

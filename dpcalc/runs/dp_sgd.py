@@ -30,6 +30,8 @@ class DpSgd(Stage):
     """The N of a q that was typed as B/N."""
     stated_batch: int | None = None
     """The batch size as it was given, for the samplers whose rate does not tell it. See `exact_batch`."""
+    covered: tuple["DpSgd", ...] = ()
+    """The truncated trainings that it stands in for. Their rates and sizes say how often a batch is cut."""
 
     def __hash__(self) -> int:
         return hash((self.sigma, self.steps, self.q))  # A Fraction is slow to hash.
@@ -75,12 +77,10 @@ class DpSgd(Stage):
 
     @property
     def faint_noise(self) -> float:
+        if self.sigma >= limits.SIGMA.least:
+            return 0
         is_gaussian = self.rate == 1 and not self.sampler.capped
-        return (
-            self.sigma
-            if self.sigma < (limits.LEAST_GAUSSIAN_SIGMA if is_gaussian else limits.SIGMA.least)
-            else 0
-        )
+        return 0 if is_gaussian and self.sigma >= limits.LEAST_GAUSSIAN_SIGMA else self.sigma
 
     @property
     def usual_adjacencies(self) -> tuple[Adjacency, ...]:
@@ -184,7 +184,7 @@ def describe_dp_sgd(values: Mapping[str, Any]) -> DpSgd:
             f"`sampling` {sampler.name} needs `max_batch_size` and `dataset_size`, "
             "which together decide how often a batch is cut."
         )
-    require_cap(sampler, stage.max_batch_size, math.floor(rate * (stage.dataset_size or 0)))
+    require_cap(sampler, stage.max_batch_size, rate.numerator * (stage.dataset_size or 0) // rate.denominator)
     return stage
 
 

@@ -29,6 +29,13 @@ class Run:
     tuning: Tuning | None = None
     """If all the stages together are one trial of a random number."""
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.stages)  # Several caches look a run up, and it can have thousands.
+
     @cached_property
     def parts(self) -> tuple[Stage, ...]:
         """What accountants compose: histories are opened, and releases scaled to the unit of privacy."""
@@ -67,7 +74,7 @@ class Run:
     def total_steps(self) -> int:
         return sum(stage.total_steps for stage in self.stages)
 
-    @property
+    @cached_property
     def least_records(self) -> int:
         return max((stage.least_records for stage in self.stages), default=1)
 

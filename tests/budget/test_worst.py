@@ -38,7 +38,7 @@ def test_no_client_spends_more_than_the_worst(seed):
     assert most / 1.01 <= Clients(plan.run).most(cost) <= most
 
 
-@pytest.mark.parametrize("seed", range(len(_KINDS) - 1))
+@pytest.mark.parametrize("seed", range(len(_KINDS)))
 def test_a_group_costs_at_least_as_much_as_each_member(seed):
     rng = random.Random(seed)
     plan = read_plan(_plan(rng, 30, _KINDS[seed]))
@@ -47,6 +47,16 @@ def test_a_group_costs_at_least_as_much_as_each_member(seed):
     covered = [(place, run) for places, run in groups.items() for place in places if run]
     assert covered
     assert all(cost(plan.run.of_client(place)) <= cost(run) * 1.01 for place, run in covered)
+
+
+@pytest.mark.parametrize("adjacency", ["add-remove", "replace"])
+def test_a_group_is_cut_as_often_as_its_largest_client(adjacency):
+    # The small client has the larger rate, and never fills a batch.
+    stage = {"mechanism": "federated", "client_sizes": [34, 45], "sigma": 2, "batch_size": 32, "rounds": 3}
+    stage |= {"sampling": "truncated", "max_batch_size": 35, "local_steps": 2}
+    plan = read_plan({"budget": {"epsilon": 99, "delta": 1e-6, "adjacency": adjacency}, "stage": [stage]})
+    cost = plan.budget.meter.upper
+    assert max(map(cost, plan.run.per_client())) < cost(Clients(plan.run)._covering([0, 1]))
 
 
 def test_a_group_of_records_costs_the_most_at_the_largest_of_the_clients_smaller_than_a_batch():
@@ -68,9 +78,10 @@ def test_no_attack_uses_more_records_than_a_client_has(sampling):
     assert (result.epsilon_lower or 0) <= true <= result.epsilon
 
 
-def test_most_clients_are_never_accounted():
+@pytest.mark.parametrize("kind", [{"sampling": "poisson"}, {"sampling": "truncated", "max_batch_size": 90}])
+def test_most_clients_are_never_accounted(kind):
     stage = {"mechanism": "federated", "client_sizes": list(range(500, 50_000, 25)), "sigma": 1.1}
-    stage |= {"sampling": "poisson", "batch_size": 64, "rounds": 20, "local_epochs": 1}
+    stage |= kind | {"batch_size": 64, "rounds": 20, "local_epochs": 1}
     plan, asked = read_plan({"budget": {"epsilon": 20, "delta": 1e-8}, "stage": [stage]}), []
     assert Clients(plan.run).worst(lambda run: asked.append(run) or plan.budget.meter.upper(run)) < 3
     assert len(asked) < 40

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -85,20 +85,16 @@ def one_of(*cases: tuple[float, Pair]) -> Pair:
 
 
 def truncated(
-    untruncated: Pair,
-    displacing: Callable[[float], Pair],
-    q: float,
-    sizes: Sequence[int],
-    max_batch_size: int,
+    untruncated: Pair, displacing: Callable[[float], Pair], loaders: Sequence[tuple[float, int, int]]
 ) -> Pair:
     """Poisson batches that are cut to a largest size, by the case split of dp-accounting 0.6.
 
     If the other records leave room, the step is `untruncated`. If they fill the batch, the record can
     only take another's place, and the step is `displacing` at the chance of that. The attacker may know
-    which case holds. The pair holds for each of the `sizes` that the data set with the record can have.
+    which case holds. The pair holds for each of the `loaders`: a rate, a data set's size and a cap.
     """
-    rooms, fulls, joins = zip(*(_odds(q, size, max_batch_size) for size in sizes), strict=True)
-    room, full = min(rooms), min(fulls)
+    rooms, fulls, joins = zip(*(_odds(*loader) for loader in loaders), strict=True)
+    room, full, q = min(rooms), min(fulls), max(rate for rate, _, _ in loaders)
     # What is in doubt, by the size or by SciPy's error, goes to a pair that dominates both cases.
     cases: list[tuple[float, Pair]] = [(float(1 - room - full), displacing(q))]
     if room:
@@ -108,6 +104,7 @@ def truncated(
     return one_of(*cases)
 
 
+@lru_cache(maxsize=2**15)  # A client is in several groups, and a schedule has one loader.
 def _odds(q: float, size: int, cap: int) -> tuple[Fraction, Fraction, float]:
     """At most the chances that the others leave room and that they fill the batch, and at least the
     chance that the record gets into a full one.

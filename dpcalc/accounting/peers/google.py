@@ -56,6 +56,9 @@ def _event(stage: Stage, run: Run, doubled: int) -> tuple[Any, int]:
             return events.MixtureOfGaussiansDpEvent(
                 stage.sigma, stage.sensitivities, stage.weights
             ), stage.repeat
+        case DpSgd(covered=[_, *_]):  # The library takes one loader. At worst, every batch is full.
+            noise = events.GaussianDpEvent(stage.sigma / 2)
+            return events.PoissonSampledDpEvent(stage.q, noise), stage.total_steps
         case DpSgd(sampler=Truncated()) if run.group_size == 1:
             truncated = events.TruncatedSubsampledGaussianDpEvent(
                 stage.dataset_size, stage.q, stage.max_batch_size, stage.sigma
