@@ -4,10 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
+from functools import lru_cache
 
 from dpcalc import rounding
 from dpcalc.accounting import gaussian, schedules, shuffling
 from dpcalc.accounting.analysis import analyse
+from dpcalc.accounting.contour import answers as contour
+from dpcalc.accounting.contour.steps import SampledRun
 from dpcalc.accounting.floats import quietly
 from dpcalc.accounting.interval import Interval
 from dpcalc.accounting.methods import METHODS
@@ -26,7 +29,7 @@ def epsilon(run: Run, delta: float, tolerance: float, *, attack: bool = True) ->
     if math.isinf(analysis.mu):
         return Interval(upper=math.inf, lower=math.inf if _chance_without_noise(run) > delta else None)
     if analysis.others:
-        found = schedules.epsilon(analysis.steps, delta, tolerance)
+        found = _by_contour(run, delta, tolerance) or schedules.epsilon(analysis.steps, delta, tolerance)
     else:
         found = gaussian.epsilon(analysis.mu, delta)
     if (summed := _summed(run)) and summed.delta <= delta and summed.epsilon < found.upper:
@@ -48,6 +51,8 @@ def estimate(run: Run, delta: float, tolerance: float) -> float:
     """Mostly the upper bound that `epsilon` gives, at under half the cost. It can only steer a search."""
     analysis = analyse(run)
     if analysis.others and analysis.mu < math.inf:
+        if found := _by_contour(run, delta, tolerance):
+            return found.upper
         return search.first_epsilon(schedules.above(analysis.steps, tolerance), delta, tolerance)
     return gaussian.epsilon(analysis.mu, delta).upper
 
@@ -59,7 +64,9 @@ def delta(run: Run, epsilon: float, tolerance: float) -> Interval:
     if math.isinf(analysis.mu):
         return Interval(upper=1.0, lower=_chance_without_noise(run))
     if analysis.others:
-        found = schedules.delta(analysis.steps, epsilon, tolerance)
+        sampled = SampledRun.of(analysis.others, analysis.mu)
+        by_contour = contour.delta(sampled, epsilon, tolerance) if sampled else None
+        found = by_contour or schedules.delta(analysis.steps, epsilon, tolerance)
     else:
         found = gaussian.delta(analysis.mu, epsilon)
     if (summed := _summed(run)) and summed.epsilon <= epsilon and summed.delta < found.upper:
@@ -76,6 +83,13 @@ def advantage(run: Run, tolerance: float) -> float:
     if analysis.others and analysis.mu < math.inf and not suits_rdp(run):
         return search.total_variation(schedules.above(analysis.steps, tolerance), tolerance)
     return delta(run, 0.0, tolerance).upper
+
+
+@lru_cache(maxsize=4)  # A search has to prove one of its last estimates.
+def _by_contour(run: Run, delta: float, tolerance: float) -> Interval | None:
+    analysis = analyse(run)
+    sampled = SampledRun.of(analysis.others, analysis.mu)
+    return contour.epsilon(sampled, delta, tolerance) if sampled else None
 
 
 def _summed(run: Run) -> EpsilonDelta | None:

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from dpcalc.accounting import bounds, schedules
 from dpcalc.accounting.analysis import analyse
+from dpcalc.accounting.contour.answers import Growing
+from dpcalc.accounting.contour.steps import SampledRun
 from dpcalc.accounting.floats import quietly
 from dpcalc.accounting.pld.chain import Chain
 from dpcalc.accounting.pld.compose import compose
@@ -21,11 +23,13 @@ _GRID_SHARE = 0.5
 
 
 class Tally:
-    """Its grids suit twice the run that it starts from. Each answer is checked against a bound from below."""
+    """It keeps to the engine that first answers. Each answer is checked against a bound from below."""
 
     def __init__(self, delta: float, tolerance: float) -> None:
         self._question, self._tolerance = Epsilon(delta=delta), tolerance
+        self._growing: Growing | None = None
         self._chains: tuple[Chain, Chain] | None = None
+        self._steps_left = math.inf
         self._excess = 0.0
 
     @quietly()
@@ -34,16 +38,28 @@ class Tally:
         analysis = analyse(run)
         trains = any(isinstance(part, DpSgd) for part in run.parts)
         # Releases alone, and what RDP suits, have other bounds that can be the tighter.
-        if math.isinf(analysis.mu) or bounds.suits_rdp(run) or not (self._chains or trains):
+        if math.isinf(analysis.mu) or bounds.suits_rdp(run) or not (self._chains or self._growing or trains):
             return None
-        if not analysis.steps:
-            return None
+        sampled = SampledRun.of(analysis.others, analysis.mu)
+        if sampled and self._chains is None:
+            growing = self._growing or Growing(self._question.delta, self._tolerance)
+            if found := growing.add(sampled):
+                self._growing = growing
+                return found.upper
+            self._steps_left = sampled.size
+        elif sampled:
+            self._steps_left -= sampled.size
+            if self._steps_left < 0:  # A run that was too short for the quicker engine has doubled.
+                return None
+        return self._on_grids(analysis.steps) if analysis.steps and not self._growing else None
+
+    def _on_grids(self, steps: Steps) -> float | None:
         try:
             if self._chains is None:
-                self._chains = self._start(analysis.steps)
+                self._chains = self._start(steps)
             else:
-                self._chains[0].add(analysis.steps)
-                self._chains[1].add(reversed_steps(analysis.steps))
+                self._chains[0].add(steps)
+                self._chains[1].add(reversed_steps(steps))
         except UnfitError:
             return None
         forward, backward = (chain.whole for chain in self._chains)
@@ -65,6 +81,7 @@ class Tally:
         return Chain(forward, start), Chain(backward, compose(reversed_steps(above), backward))
 
     def _plan(self, steps: Steps, *, attack: bool) -> Plan:
+        """Grids that suit twice the run."""
         sketch = Sketch([(pair, 2 * count) for pair, count in steps])
         aim = replace(self._question.aim(sketch, self._tolerance * _GRID_SHARE), attack=attack)
         chosen = plan(sketch, aim)

@@ -149,8 +149,8 @@ def test_a_target_out_of_reach():
 def test_the_gate_tightens_before_it_fails_and_guesses_nothing():
     options = RECORD | {"sigma": 1.1, "sampling": "poisson", "local_epochs": 1}
     true = dpcalc.epsilon(q=0.128, sigma=1.1, steps=160, tolerance=1e-6)
-    assert dpcalc.federated(**options).epsilon > true.epsilon * (1 + 3e-5)
-    assert dpcalc.federated(**options, max_epsilon=true.epsilon * (1 + 3e-5)).passed is True
+    assert dpcalc.federated(**options).epsilon > true.epsilon * (1 + 1e-5)
+    assert dpcalc.federated(**options, max_epsilon=true.epsilon * (1 + 1e-5)).passed is True
     assert dpcalc.federated(**options, max_epsilon=true.epsilon_lower * (1 - 1e-6)).passed is False
     assert dpcalc.federated(**options | {"sigma": [9, 9, 0]}, max_epsilon=1e6).passed is False
     with pytest.raises(dpcalc.InputError, match="Give `sampling`"):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 from dpcalc.accounting import gaussian
 from dpcalc.accounting.gaussian_steps import GaussianSteps
@@ -13,6 +14,7 @@ ROUND_UP = 1 + 1e-12
 _LEAST_DELTA = 1e-100
 
 
+@lru_cache(maxsize=1)  # A comparison asks for each theorem in turn.
 def step_epsilon(steps: GaussianSteps, delta: float) -> float:
     """One sampled step's epsilon, rounded up, where all the steps together may use half of `delta`.
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from dpcalc.accounting.classical.composition_theorems import ROUND_UP, least_delta, step_epsilon
 from dpcalc.accounting.gaussian_steps import like_steps
 from dpcalc.accounting.interval import Interval
+from dpcalc.accounting.pld.query import estimate_epsilon
 from dpcalc.runs.run import Run
 
 _Array = NDArray[np.float64]
@@ -27,13 +28,11 @@ def epsilon(run: Run, delta: float, tolerance: float) -> Interval:
     if math.isinf(step):
         return Interval(upper=math.inf)
     losses, masses = _total_loss(step, steps.count, delta)
-    if _holds(losses, masses, 0.0, delta):
-        return Interval(upper=0.0)
-    failing, holding = 0.0, float(losses[-1])
-    while holding - failing > 1e-10 * holding:
-        middle = (failing + holding) / 2
-        failing, holding = (failing, middle) if _holds(losses, masses, middle, delta) else (middle, holding)
-    return Interval(upper=holding)
+    near = estimate_epsilon(losses, masses, delta / 2 * (1 - 5 * _TAILS))
+    tries = (near * (1 + nudge) for nudge in (0, 1e-12, 1e-9, 1e-6, 1e-3))
+    return Interval(
+        upper=next((each for each in tries if _holds(losses, masses, each, delta)), float(losses[-1]))
+    )
 
 
 def delta(run: Run, epsilon: float, tolerance: float) -> Interval:

@@ -157,7 +157,7 @@ def _any_of(chances: Counter[float]) -> float:
 
 
 def _valley(figure: Callable[[float], float], *, width: float) -> tuple[float, float, float]:
-    """The best lam, between the ends of a range that is narrower than `width` or exact to six digits.
+    """The best lam, between the ends of a range that is narrower than `width`, or level to 8 digits.
 
     Golden-section search on ln(lam). It needs no smoothness: the best order is often at a cliff.
     """
@@ -165,11 +165,14 @@ def _valley(figure: Callable[[float], float], *, width: float) -> tuple[float, f
     near, far = (math.log(lam) for lam in _ORDERS)
     best = near + shrink * (far - near)
     lowest = figure(math.exp(best))
+    at_near = at_far = math.inf
     while abs(far - near) > 1e-6 and abs(math.exp(far) - math.exp(near)) >= width:
+        if not width and max(at_near, at_far) - lowest < 1e-8 * abs(lowest):
+            break
         trial = near + shrink * (best - near)
         value = figure(math.exp(trial))
         if value < lowest:
-            far, best, lowest = best, trial, value
+            far, at_far, best, lowest = best, lowest, trial, value
         else:
-            near, far = far, trial
+            near, at_near, far, at_far = far, at_far, trial, value
     return math.exp(min(near, far)), math.exp(best), math.exp(max(near, far))
