@@ -55,7 +55,7 @@ def gaussian_steps(stage: Stage, run: Run, method: str) -> GaussianSteps:
 def like_steps(run: Run, method: str) -> GaussianSteps:
     """The whole run as one step repeated, for one record, as the composition theorems need it."""
     stages = [gaussian_steps(stage, run, method) for stage in run.parts]
-    if len({replace(steps, count=1) for steps in stages}) != 1:
+    if len({(steps.q, steps.mu, steps.records, steps.either_order) for steps in stages}) != 1:
         raise refusal(method, "needs every step to have the same sampling and noise")
     steps = replace(stages[0], count=sum(steps.count for steps in stages))
     return for_one_record(steps, method)
@@ -63,7 +63,9 @@ def like_steps(run: Run, method: str) -> GaussianSteps:
 
 def for_one_record(steps: GaussianSteps, method: str) -> GaussianSteps:
     """The same steps with `records` folded into mu, which is exact only without sampling."""
-    if steps.records > 1 and steps.q < 1:
+    if steps.records == 1:
+        return steps
+    if steps.q < 1:
         raise refusal(method, "has no analysis of a group, or of a replaced record, in sampled batches")
     return replace(steps, mu=steps.mu * steps.records, records=1)
 

@@ -89,13 +89,11 @@ def _at_each_length(values: Values) -> list[Run]:
 
 def _row(meter: Meter, run: Run) -> ComparisonRow:
     [stage], method = run.trainings, meter.method
-    row = ComparisonRow(
-        method=method.name, kind=method.kind, epochs=stage.epochs, steps=stage.steps, epsilon=None
-    )
+    row = partial(ComparisonRow, method=method.name, kind=method.kind, epochs=stage.epochs, steps=stage.steps)
     try:
-        return replace(row, epsilon=meter.upper(run))
+        return row(epsilon=meter.upper(run))
     except (NoAnalysisError, MethodError) as error:
-        return replace(row, error=error.cause)
+        return row(epsilon=None, error=error.cause)
 
 
 def _with_ratios(rows: list[ComparisonRow]) -> list[ComparisonRow]:

@@ -157,7 +157,7 @@ def _any_of(chances: Counter[float]) -> float:
 
 
 def _valley(figure: Callable[[float], float], *, width: float) -> tuple[float, float, float]:
-    """The best lam, between the ends of a range that is narrower than `width`, or level to 8 digits.
+    """The best lam, between the ends of a range that is narrower than `width`, or level to 7 digits.
 
     Golden-section search on ln(lam). It needs no smoothness: the best order is often at a cliff.
     """
@@ -167,7 +167,7 @@ def _valley(figure: Callable[[float], float], *, width: float) -> tuple[float, f
     lowest = figure(math.exp(best))
     at_near = at_far = math.inf
     while abs(far - near) > 1e-6 and abs(math.exp(far) - math.exp(near)) >= width:
-        if not width and max(at_near, at_far) - lowest < 1e-8 * abs(lowest):
+        if not width and max(at_near, at_far) - lowest < 1e-7 * abs(lowest):
             break
         trial = near + shrink * (best - near)
         value = figure(math.exp(trial))

@@ -8,7 +8,7 @@ from dpcalc.runs.run import Run
 
 
 def epsilon(run: Run, delta: float, tolerance: float) -> Interval:
-    """An upper bound on epsilon. It is the best to about eight digits, whatever the `tolerance`."""
+    """An upper bound on epsilon. It is the best to about seven digits, whatever the `tolerance`."""
     return queries.epsilon(_curve(run), delta, queries.gain)
 
 
