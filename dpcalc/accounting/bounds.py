@@ -1,4 +1,7 @@
-"""The default method, `pld`: the true epsilon or delta of any run, enclosed to a tolerance."""
+"""The default method, `pld`: the true epsilon or delta of any run, enclosed to a tolerance.
+
+Most runs are answered by `contour`. So the grids, which take long to import, load only for the others.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,14 +10,13 @@ from fractions import Fraction
 from functools import lru_cache
 
 from dpcalc import rounding
-from dpcalc.accounting import gaussian, schedules, shuffling
+from dpcalc.accounting import gaussian, shuffling
 from dpcalc.accounting.analysis import analyse
 from dpcalc.accounting.contour import answers as contour
 from dpcalc.accounting.contour.steps import SampledRun
 from dpcalc.accounting.floats import quietly
 from dpcalc.accounting.interval import Interval
 from dpcalc.accounting.methods import METHODS
-from dpcalc.accounting.pld import search
 from dpcalc.errors import NoAnalysisError
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.releases import BestOfTrials, EpsilonDelta, Gaussian, Laplace, Zcdp
@@ -28,10 +30,11 @@ def epsilon(run: Run, delta: float, tolerance: float, *, attack: bool = True) ->
     analysis = analyse(run)
     if math.isinf(analysis.mu):
         return Interval(upper=math.inf, lower=math.inf if _chance_without_noise(run) > delta else None)
-    if analysis.others:
-        found = _by_contour(run, delta, tolerance) or schedules.epsilon(analysis.steps, delta, tolerance)
-    else:
-        found = gaussian.epsilon(analysis.mu, delta)
+    found = _by_contour(run, delta, tolerance) if analysis.others else gaussian.epsilon(analysis.mu, delta)
+    if found is None:
+        from dpcalc.accounting import schedules
+
+        found = schedules.epsilon(analysis.steps, delta, tolerance)
     if (summed := _summed(run)) and summed.delta <= delta and summed.epsilon < found.upper:
         lower = min(found.lower or 0.0, summed.epsilon)
         found = Interval(
@@ -48,12 +51,14 @@ def epsilon(run: Run, delta: float, tolerance: float, *, attack: bool = True) ->
 
 @quietly()
 def estimate(run: Run, delta: float, tolerance: float) -> float:
-    """Mostly the upper bound that `epsilon` gives, at under half the cost. It can only steer a search."""
+    """Mostly the upper bound that `epsilon` gives, and never dearer. It can only steer a search."""
     analysis = analyse(run)
     if analysis.others and analysis.mu < math.inf:
         if found := _by_contour(run, delta, tolerance):
             return found.upper
-        return search.first_epsilon(schedules.above(analysis.steps, tolerance), delta, tolerance)
+        from dpcalc.accounting import schedules
+
+        return schedules.first_epsilon(analysis.steps, delta, tolerance)
     return gaussian.epsilon(analysis.mu, delta).upper
 
 
@@ -65,10 +70,13 @@ def delta(run: Run, epsilon: float, tolerance: float) -> Interval:
         return Interval(upper=1.0, lower=_chance_without_noise(run))
     if analysis.others:
         sampled = SampledRun.of(analysis.others, analysis.mu)
-        by_contour = contour.delta(sampled, epsilon, tolerance) if sampled else None
-        found = by_contour or schedules.delta(analysis.steps, epsilon, tolerance)
+        found = contour.delta(sampled, epsilon, tolerance) if sampled else None
     else:
         found = gaussian.delta(analysis.mu, epsilon)
+    if found is None:
+        from dpcalc.accounting import schedules
+
+        found = schedules.delta(analysis.steps, epsilon, tolerance)
     if (summed := _summed(run)) and summed.epsilon <= epsilon and summed.delta < found.upper:
         found = Interval(upper=summed.delta, lower=min(found.lower or 0.0, summed.delta))
     if suits_rdp(run) or not found.converged:
@@ -81,7 +89,9 @@ def advantage(run: Run, tolerance: float) -> float:
     """At least the true-positive rate less the false-positive rate of any attack: delta at epsilon 0."""
     analysis = analyse(run)
     if analysis.others and analysis.mu < math.inf and not suits_rdp(run):
-        return search.total_variation(schedules.above(analysis.steps, tolerance), tolerance)
+        from dpcalc.accounting import schedules
+
+        return schedules.total_variation(analysis.steps, tolerance)
     return delta(run, 0.0, tolerance).upper
 
 

@@ -58,6 +58,16 @@ def delta(steps: Steps, epsilon: float, tolerance: float) -> Interval:
     return from_bands or search.delta(steps, epsilon, tolerance)
 
 
+def first_epsilon(steps: Steps, delta: float, tolerance: float) -> float:
+    """As `search.first_epsilon`."""
+    return search.first_epsilon(above(steps, tolerance), delta, tolerance)
+
+
+def total_variation(steps: Steps, tolerance: float) -> float:
+    """As `search.total_variation`."""
+    return search.total_variation(above(steps, tolerance), tolerance)
+
+
 def above(steps: Steps, tolerance: float) -> Steps:
     """Steps that dominate `steps`. No bound from below checks them, so their bands are the narrower."""
     few = bracket(steps, tolerance / 3)

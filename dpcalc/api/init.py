@@ -21,7 +21,7 @@ from dpcalc.results.check import CheckResult, DraftResult
 from dpcalc.runs import limits
 
 _BUDGET_DIGITS = 2
-_DRAFT = 'A draft. State each "???", and make sure that the other keys are those that the job uses.'
+_DRAFT = "A draft. Make sure that these are the keys that the job uses."
 
 
 @shows_keywords
@@ -73,5 +73,6 @@ def draft(
         raise InputError(f"The plan would replace {source}. Name another file for it.")
     stage, budget = split_options(given(InitOptions, {**options, "force": None}))
     drafted = draft_of(source, path.parent, stage, budget)
-    write_text(path, plan_text([drafted.stage], drafted.budget, _DRAFT), overwrite=force)
+    heading = f'{_DRAFT} State each "???".' if drafted.unstated else _DRAFT
+    write_text(path, plan_text([drafted.stage], drafted.budget, heading), overwrite=force)
     return DraftResult(plan=str(path), config=str(source), unstated=tuple(drafted.unstated))
