@@ -101,6 +101,9 @@ ANYWHERE = [
     "batch_size: 4_096",
     "clipping_mode: adaptive",
     "use_adaptive_clipping: true",
+    "noise_std: 0.5",
+    "noise_stddev: 0",
+    "group_by_length: true",
 ]
 IN_PRIVACY = [
     "enabled: false",
@@ -130,6 +133,7 @@ NESTED = [
     ("sampler: {type: shuffle}", "sampler.type"),
     ("overrides: {sigma: 0.1}", "overrides.sigma"),
     ("overrides: {noise: 0.1}", "overrides.noise"),
+    ("dp: {noise: 1}", "dp.noise"),
     ("opacus: {enabled: false}", "opacus.enabled"),
     ("dp: {clipping: {enabled: false}}", "dp.clipping.enabled"),
     ("dp: {noise_scheduler: {gamma: 0.9}}", "dp.noise_scheduler.gamma"),
@@ -200,6 +204,9 @@ steps_per_epoch: 100
 audio: {sample_rate: 16000}
 model: {sigma: 0.1, sample_size: 64}
 use_dp_ghost_clipping: false
+group_by_length: false
+noise_std: 1.5
+include: a:1.yaml
 sampler: {type: poisson}
 """
 
@@ -216,6 +223,20 @@ def test_every_format_is_watched(suffix):
     )
     Path(f"job.{suffix}").write_text(config)
     assert alarmed(plan(batch_size=600, epochs=10, sigma=at("noise", f"job.{suffix}"))) == ["use_dp"]
+
+
+@pytest.mark.parametrize("sigma", [at("noise_std"), at("privacy.noise")])
+def test_a_deviation_counts_in_clip_norms(sigma):
+    write("noise_std: 1.5\nmax_grad_norm: 4")
+    assert_alarm_that_its_table_settles(plan(sigma=sigma), "max_grad_norm")
+    write("noise_std: 1.5\nmax_grad_norm: 0.5")
+    assert alarmed(plan(sigma=sigma)) == []
+
+
+@pytest.mark.parametrize("line", ["group_by_length: true", "train_sampling_strategy: group_by_length"])
+def test_batches_that_follow_the_records_are_no_shuffle_either(line):
+    write(line)
+    assert alarmed(plan(sampling="shuffle")) == [line.partition(":")[0]]
 
 
 def test_epochs_beside_the_steps_that_the_plan_reads():

@@ -46,6 +46,7 @@ SCRIPTS = [
     "cat <<EOF\nDon't give --noise 0\nEOF\npython fit.py --noise 1.5",
     "for x in a b; do echo $x; done\nif true; then python fit.py --noise 1.5; fi",
     'bash -c "python fit.py --noise 1.5"',
+    "python fit.py --include localhost:3 --noise 1.5",
 ]
 
 
@@ -118,6 +119,10 @@ def test_both_spellings_of_a_flag_are_one():
         ("#SBATCH --array=0-9\npython a.py --noise 1.5", "loop"),
         ("python a.py --noise 1.5 -m seed=1,2", "loop"),
         ("python a.py --noise 1.5 --noi 0.1", "--noi"),
+        ("deepspeed --include localhost:0,1 a.py --noise 1.5", "--include"),
+        ("deepspeed --include=one:0@two:0 a.py --noise 1.5", "--include"),
+        ("deepspeed --include localhost a.py --noise 1.5", "--include"),
+        ("deepspeed --hostfile hosts a.py --noise 1.5", "--hostfile"),
     ],
 )
 def test_the_rest_of_a_script_is_watched(script, key):
@@ -213,6 +218,23 @@ def test_python_that_is_no_literal_is_refused(code, cause):
 )
 def test_the_rest_of_a_python_file_is_watched(code, key):
     assert_alarm(plan("a.py", f"class C:\n  noise = 1.5\n{code}", key="C.noise"), key)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "parse_args(['--level', '0.1'])",
+        "parse_known_args(args=('--level=0.1',))",
+        "parse_args('--level 0.1'.split())",
+    ],
+)
+def test_flags_that_the_code_hands_to_its_parser_count(call):
+    code = f"p.add_argument('--level', default=1.5)\ndef main():\n  args = p.{call}"
+    with pytest.raises(InputError, match="more than once"):
+        read_plan(plan("a.py", code, flag="--level"))
+    other = code.replace(call, call.replace("level", "noise-multiplier"))
+    assert_alarm(plan("a.py", other, flag="--level"), "--noise-multiplier")
+    assert sigma_of(plan("a.py", code.replace(call, "parse_args([])"), flag="--level")) == 1.5
 
 
 def test_a_flag_that_the_code_sets_again_is_watched():

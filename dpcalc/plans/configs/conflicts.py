@@ -5,7 +5,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 
-from dpcalc.plans.configs.setting_roles import PRIVACY, WHOLE_BATCH, Role, is_about_privacy, says_no_privacy
+from dpcalc.plans.configs.setting_roles import (
+    DEVIATION,
+    PRIVACY,
+    WHOLE_BATCH,
+    Role,
+    is_about_privacy,
+    says_no_privacy,
+)
 from dpcalc.plans.configs.settings import Setting, Words, words
 from dpcalc.plans.plan import StageTable
 from dpcalc.plans.values import as_number, as_truth, is_off, is_open
@@ -48,6 +55,7 @@ def conflicts(table: StageTable, roles: Roles) -> Iterator[tuple[Setting, str]]:
             reason = (
                 _other_target(setting, role, table.target)
                 or _other_noise(setting, role, sigma)
+                or _larger_clip_norm(setting, role, roles, sigma)
                 or _other_length(setting, role, table, training)
                 or _other_size(setting, role, stage, training)
                 or _lower_rate(setting, role, table, training)
@@ -92,6 +100,8 @@ def _switched_off(setting: Setting, role: Role) -> str | None:
 
 
 def _other_sampler(setting: Setting, role: Role, stage: Stage) -> str | None:
+    if role is Role.BY_LENGTH and stage.level == "record" and not is_off(setting.value):
+        return "so one record's length can move others between batches, which no sampler's bound covers"
     if role not in (Role.POISSON, Role.SAMPLER) or stage.level != "record":
         return None
     named = words(setting.value[:200]) if isinstance(setting.value, str) else Words()
@@ -197,6 +207,16 @@ def _other_noise(setting: Setting, role: Role, sigma: float) -> str | None:
     return None
 
 
+def _larger_clip_norm(setting: Setting, role: Role, roles: Roles, sigma: float) -> str | None:
+    if role is not Role.CLIP_NORM:
+        return None
+    noises = (each for each, its_role in roles if its_role is Role.NOISE and each.names[-1] & DEVIATION)
+    needed = sigma * (as_number(setting.value) or 0)
+    if any(sigma <= (as_number(each.value) or 0) < needed for each in noises):
+        return "and the noise's deviation over that is below the plan's sigma"
+    return None
+
+
 def _other_clipping(setting: Setting, role: Role, stage: Stage) -> str | None:
     is_named = "adaptive" in words(str(setting.value)[:100]) and setting.names[-1] & words("clip clipping")
     is_adaptive = is_named or (role is Role.ADAPTIVE_CLIPPING and not is_off(setting.value))
@@ -285,9 +305,9 @@ def _factor(value: object, role: Role) -> float:
             return 2
         if isinstance(value, list):
             return max(len(value), 1)
-        if isinstance(value, str) and "," in value:
+        if isinstance(value, str) and "," in value and "@" not in value:
             return len(value.strip(", ").split(","))
-    if is_off(value) or re.fullmatch(r"cpu|mps|cuda(:\d+)?", str(value)):
+    if is_off(value) or re.fullmatch(r"cpu|mps|cuda|[\w.-]+:\d+", str(value)):
         return 1
     number = as_number(value)
     if number is None or (number < 0 and role is not Role.ACCUMULATION):

@@ -1,5 +1,6 @@
 """What a setting is for, as far as its name tells. The names are those of common training libraries."""
 
+import re
 from enum import Enum, auto
 
 from dpcalc.plans.configs.settings import Setting, Words, words
@@ -13,6 +14,7 @@ class Role(Enum):
     MODE = auto()
     POISSON = auto()
     SAMPLER = auto()
+    BY_LENGTH = auto()
     TARGET = auto()
     TARGET_DELTA = auto()
     ACCOUNTANT = auto()
@@ -38,6 +40,7 @@ class Role(Enum):
 
 PRIVACY = words("dp dpsgd ldp cdp fastdp opacus privacy private privatize privately")
 WHOLE_BATCH = words("total global logical effective virtual lot expected")
+DEVIATION = words("std stddev stdev deviation")
 _UNRELATED = words(
     "wandb mlflow tensorboard comet neptune log logs logger loggers logging hub checkpoint checkpointing "
     "eval evaluation val valid validation test testing inference predict generation generate profiler "
@@ -71,6 +74,8 @@ _DEVICES = {
     words(name)
     for name in ("world size", "num processes", "n gpu", "num gpu", "gpu ids", "device ids", "multi gpu")
 }
+_HOSTS = re.compile(r"localhost|[\w.-]+(?::[\d,]+|(?=@))(?:@.+)?")
+"""What DeepSpeed's launcher is told to include."""
 _ADAPTIVE_CLIPPING = (words("adaptive clipping"), words("adaptive clip"), words("adaclip"))
 _CLIPPING = words(
     "max grad gradient gradients norm clip clipping l2 per sample example threshold bound val value"
@@ -120,6 +125,10 @@ def role_of(setting: Setting, *, beside_noise: bool) -> Role | None:
         return Role.EPOCHS if str(setting.value).endswith("ep") else Role.STEPS  # Composer's units.
     if name == words("cuda visible devices") and "," in str(setting.value):
         return Role.DEVICES
+    if name == {"hostfile"} or (name == {"include"} and _HOSTS.fullmatch(str(setting.value)[:200])):
+        return Role.DEVICES
+    if any(each >= {"by", "length"} and len(each) == 3 for each in (name, words(str(setting.value)[:30]))):
+        return Role.BY_LENGTH
     if (name | parent if name <= _ON else name) - _ON - PRIVACY in _ADAPTIVE_CLIPPING:
         return Role.ADAPTIVE_CLIPPING
     near = in_privacy or beside_noise
@@ -167,12 +176,14 @@ def _of_noise(name: Words, in_privacy: bool, near: bool, in_training: bool) -> R
         return Role.TARGET_DELTA
     if name & words("accountant accounting"):
         return Role.ACCOUNTANT
-    if in_privacy and _is_noise_schedule(name):
+    if in_privacy and name != {"noise"} and _is_noise_schedule(name):
         return Role.NOISE_SCHEDULE
     if "noise" in name and name & words("multiplier mult") and not name & (_ON | _OFF):
         return Role.NOISE
     level = name - words("initial init start final end min target override")
     if (in_training and level in ({"sigma"}, {"noise", "sigma"})) or (in_privacy and level == {"noise"}):
+        return Role.NOISE
+    if in_training and level - DEVIATION - {"standard"} == {"noise"} and level & DEVIATION:
         return Role.NOISE
     if in_training and name & (_ON | _OFF) and name - _ON - _OFF - _OF_PRIVACY == {"noise"}:
         return Role.PRIVACY_OFF if name & _OFF else Role.PRIVACY_ON

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from dpcalc.errors import InputError
+from dpcalc.plans.documents import flags_in
 from dpcalc.plans.values import HIDDEN_KEYS, TOO_DEEP, Unclear, given_twice
 
 Table = dict[str, object]
@@ -106,6 +107,10 @@ class _Module:
                 dashed = f"--{str(keyword.arg).replace('_', '-')}"
                 flag = dashed if dashed in self.table else f"--{keyword.arg}"
                 _put(self.table, flag, self._value(keyword.value, scope))
+            return
+        if name.startswith("parse_") and "args" in name and (passed := flags_in(_words_in(call))):
+            for flag, value in passed.items():
+                _put(self.table, flag, value)
             return
         if isinstance(call.func, ast.Attribute) and name.startswith(_CHANGING):
             self._spoil(call.func.value, scope)
@@ -227,6 +232,15 @@ def _keys(node: ast.expr) -> list[str | None]:
         case ast.Subscript(value=outer):
             return [*_keys(outer), None]
     return [None]
+
+
+def _words_in(node: ast.AST) -> list[object]:
+    """Of a command, as in `["--lr", rate]` or `"--lr 1".split()`."""
+    if isinstance(node, ast.Constant):
+        return [node.value]
+    if isinstance(node, ast.Name | ast.FormattedValue):
+        return [_CHANGED]
+    return [word for child in ast.iter_child_nodes(node) for word in _words_in(child)]
 
 
 def _callee(call: ast.Call) -> str:
