@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 
 from dpcalc import rounding
@@ -85,11 +85,7 @@ class Rules:
 
     def _with_doubt(self, choice: Choice, rows: Sequence[Row]) -> Choice:
         """The best level can still be worthless, where the noise undoes all that the baseline learns."""
-        if choice.row is None or self.trivial_score is None:
-            return choice
-        row = rows[choice.row]
-        lead, error = self._lead(row), 0 if self.untuned else row.val_error or 0
-        if lead > _STANDARD_ERRORS * error:
+        if choice.row is None or self.trivial_score is None or self._learns(row := rows[choice.row]):
             return choice
         other = "the pretrained model" if self.untuned else "a model that ignores its inputs"
         doubt = f"is not clearly better than the {self.scorer.show(self.trivial_score)} of {other}."
@@ -99,12 +95,12 @@ class Rules:
             if top is not row:
                 best += f", which may be luck: with less noise it is {self._shown(row)}"
             return Choice(rule="budget", reason=f"{best}. That {doubt} Try more data or a larger `epsilon`.")
-        doubt += " Try more data or less noise."
-        if lead > error or choice.rule == "tolerance":  # That rule has its own limit, `max_drop`.
-            return replace(choice, reason=f"{choice.reason} Warning: its score {doubt}")
         level = f"At sigma {rounding.exact(row.sigma)}, which the rule would pick"
         reason = f"{level}, the validation {self.scorer.title} of {self._shown(row)} {doubt}"
-        return Choice(rule=choice.rule, reason=reason)
+        return Choice(rule=choice.rule, reason=f"{reason} Try more data or less noise.")
+
+    def _learns(self, row: Row) -> bool:
+        return self._lead(row) > _STANDARD_ERRORS * (0 if self.untuned else row.val_error or 0)
 
     def _inside_budget(self, rows: Sequence[Row]) -> list[Row]:
         budget = self.epsilon or math.inf
@@ -173,7 +169,7 @@ class Rules:
                     f"{rounding.up(drop, 2)}. Allow that, try less noise, or give a budget as `epsilon`."
                 )
             return Choice(rule="tolerance", reason=reason)
-        best = max(passing, key=lambda row: (_protection(row), self._merit(row)))
+        best = max(passing, key=lambda row: (self._learns(row), _protection(row), self._merit(row)))
         reason = f"The most noise whose validation {scorer.title}, {self._shown(best)}, is {near}."
         return _picked("tolerance", reason, best, rows)
 

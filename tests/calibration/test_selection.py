@@ -1,3 +1,5 @@
+import pytest
+
 from dpcalc.calibration.results import Metrics, Row
 from dpcalc.calibration.rows import stability
 from dpcalc.calibration.selection import Rules
@@ -71,7 +73,7 @@ def test_by_default_a_level_must_beat_guessing_where_one_class_dominates():
     rows = row(0, 0.99), row(1, 0.98, 2), row(16, 0.956, 0.1)
     assert choices(rows, epsilon=None, max_drop=None, trivial_score=0.956)[1].sigma == 1
     assert choices(rows, epsilon=None, max_drop=None, trivial_score=0.1)[1].sigma == 16
-    assert choices(rows, epsilon=None, max_drop=0.05, trivial_score=0.956)[1].sigma == 16
+    assert choices(rows, epsilon=None, max_drop=0.05, trivial_score=0.956)[1].sigma == 1
 
 
 def test_when_nothing_qualifies_the_reason_names_a_drop_that_would():
@@ -96,16 +98,15 @@ def test_a_level_that_learns_clearly_outweighs_a_baseline_that_does_not():
     assert (pick(0.56), pick(0.7)) == (None, 1)
 
 
-def test_a_pick_that_is_no_better_than_a_guess_is_withheld_or_doubted():
-    def warns(score, rule="budget", **settings):
+@pytest.mark.parametrize("rule", ["budget", "tolerance", "max-snr"])
+def test_a_pick_that_is_no_better_than_a_guess_is_withheld(rule):
+    def pick(score, **settings):
         rows = row(0, 0.9, val_error=0.02), row(8, score, 1, val_error=0.02)
-        found = choices(rows, epsilon=1, max_drop=None, trivial_score=0.5, **settings)
-        choice = next(each for each in found if each.rule == rule)
-        return choice.sigma and "Warning" in choice.reason
+        found = choices(rows, epsilon=1, max_drop=0.5, trivial_score=0.5, **settings)
+        return next(each.sigma for each in found if each.rule == rule)
 
-    assert [warns(score) for score in (0.46, 0.51, 0.53, 0.55)] == [None, None, None, False]
-    assert [warns(score, "max-snr") for score in (0.51, 0.53, 0.55)] == [None, True, False]
-    assert (warns(0.49, untuned=True), warns(0.51, untuned=True)) == (None, False)
+    assert [pick(score) for score in (0.46, 0.51, 0.53, 0.55)] == [None, None, None, 8]
+    assert (pick(0.49, untuned=True), pick(0.51, untuned=True)) == (None, 8)
 
 
 def test_a_budget_that_learns_nothing_names_its_best_score():
