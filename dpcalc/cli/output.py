@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import stat
 import sys
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -32,6 +34,8 @@ class Output:
             text = _for_screen(replace(report, notes=[note for note in notes if note not in warnings]))
         else:
             text = render(replace(report, notes=notes), self.format)
+        if self.format == "markdown":
+            start_a_paragraph()
         to_stdout(text)
         for warning in warnings:
             self.tell(warning)
@@ -75,6 +79,14 @@ def to_stdout(text: str) -> None:
         raise
     except OSError as error:
         raise DpcalcError(f"stdout cannot be written: {error.strerror}. Send it to another place.") from None
+
+
+def start_a_paragraph() -> None:
+    """Under `>>`, the file's last line may have no end, and stdout cannot be read to find out."""
+    with suppress(OSError):  # It may be no file at all.
+        status = os.fstat(sys.stdout.fileno())
+        if stat.S_ISREG(status.st_mode) and status.st_size:
+            to_stdout("\n\n")
 
 
 def to_stderr(line: str) -> None:

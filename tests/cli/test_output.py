@@ -1,10 +1,12 @@
 """What reaches a terminal, and what survives a stream that is gone."""
 
+import contextlib
 import json
 import os
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +71,18 @@ def test_an_advantage_is_a_percentage_within_its_target(run):
     out = run("epochs --q 0.01 --sigma 2 --advantage 12.3456%")[1]
     assert "meets advantage 12.3456%" in out
     assert 12.3 < float(out.partition("at most ")[2].partition("%")[0]) <= 12.3456
+
+
+@pytest.mark.parametrize(
+    "words", [["statement"], ["statement", "--format=markdown"], ["check", "--format=markdown"]]
+)
+@pytest.mark.parametrize("before", ["", "The last line", "The last line\n"])
+def test_a_report_added_to_a_file_is_a_paragraph_of_its_own(words, before, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stage = 'sampling = "poisson"\nq = 1\nsteps = 1\nsigma = 5'
+    Path("privacy.toml").write_text(f"version = 1\n[budget]\nepsilon = 2\ndelta = 1e-5\n[[stage]]\n{stage}")
+    Path("card.md").write_text(before)
+    with Path("card.md").open("a") as card, contextlib.redirect_stdout(card):
+        assert main(words) == 0
+    first, *_ = Path("card.md").read_text().split("\n\n")
+    assert first == "The last line" if before else first.strip()

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import dpcalc
 from dpcalc.cli.command import command
-from dpcalc.cli.output import Output, to_stdout
+from dpcalc.cli.output import Output, start_a_paragraph, to_stdout
 
 
 @command(
@@ -23,6 +23,8 @@ def run(output: Output, plan: str | None = None) -> None:
     from dpcalc.report import statement
 
     result = dpcalc.statement(plan)
+    if output.format in ("text", "table"):
+        start_a_paragraph()
     if output.format == "html":
         to_stdout(statement.write(result, "html"))
     else:
