@@ -25,6 +25,7 @@ def on_run(run: Run, meter: Meter, epsilon: Interval) -> list[str]:
         *_on_events(run),
         *_on_faint_noise(run),
         *_on_bins(run.of_client(0)),
+        *_on_large_batches(run, meter, epsilon.upper),
         *_on_releases(run.of_client(0), meter.delta, epsilon.upper),
         *_on_interval(epsilon, meter),
         *on_epsilon(epsilon.upper),
@@ -92,6 +93,18 @@ def _on_bins(run: Run) -> list[str]:
     return [
         "For a group or a replaced record, balls-in-bins is charged as shuffling, as no amplification is "
         "proven. Poisson sampling can cost far less."
+    ]
+
+
+def _on_large_batches(run: Run, meter: Meter, epsilon: float) -> list[str]:
+    # A delta that was computed, not given, can be 0 or 1.
+    other = run.under_opacus() if not run.clients and 0 < meter.delta < 1 else None
+    if other is None or (meter.epsilon(other).lower or 0) <= epsilon:
+        return []
+    rate = max(stage.rate for stage in set(other.trainings) - set(run.trainings))
+    return [
+        f"Warning: Opacus runs so large a batch as more steps at a `q` of {rate}, which costs more here. "
+        "If Opacus trains, give that `q`."
     ]
 
 

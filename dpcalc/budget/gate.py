@@ -54,8 +54,20 @@ def decide(run: Run, budget: Target) -> Verdict:
         own = run.of_client(worst)
         if own in tightened:
             found, tolerance = tightened[own]
+            if found.upper <= budget.value:
+                _require_under_opacus(own, budget)
             return Verdict(passed=found.upper <= budget.value, spent=found, worst=worst, tolerance=tolerance)
         tightened[own] = _tightened(own, budget, spent(own))
+
+
+def _require_under_opacus(run: Run, budget: Target) -> None:
+    """A run that passes as it is stated must also pass as Opacus would make it."""
+    other = run.under_opacus()
+    if other is not None and (spent := budget.cost(other)) > budget.value:
+        raise InputError(
+            f"Opacus runs so large a `batch_size` as more steps at a lower rate, with {budget.measure} "
+            f"{rounding.up(spent)}, which is over the budget. Give the job's own `q` and `steps`."
+        )
 
 
 def _tightened(run: Run, budget: Target, spent: Interval) -> tuple[Interval, float]:

@@ -129,6 +129,18 @@ class DpSgd(Stage):
             return super().times(count)
         return self if count == self.steps else replace(self, steps=count)
 
+    def under_opacus(self) -> Self:
+        """The stage as Opacus runs its batch size and epochs, where that may cost more.
+
+        Opacus takes more steps at a lower rate. That is the cheaper, unless an epoch has so few steps that a
+        record may well join them all.
+        """
+        if not (self.sampler == Poisson() and self.batch_size and self.stated_epochs and self.q > 0.2):
+            return self
+        rate = Fraction(1, math.ceil(1 / self.rate))
+        steps = steps_in(self.stated_epochs, rate)
+        return replace(self, rate=rate, steps=steps) if steps > self.steps else self
+
     def with_sigma(self, sigma: float) -> Self:
         return replace(self, sigma=sigma)
 

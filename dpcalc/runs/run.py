@@ -101,6 +101,11 @@ class Run:
         """All other stages, of which there may be none."""
         return replace(self, stages=self.stages[:index] + self.stages[index + 1 :])
 
+    def under_opacus(self) -> "Run | None":
+        """The run as Opacus would make it, or None unless that may cost more."""
+        stages = tuple(stage.under_opacus() if isinstance(stage, DpSgd) else stage for stage in self.stages)
+        return None if stages == self.stages else replace(self, stages=stages)
+
     def if_shuffled(self) -> "Run | None":
         """The run as it would be if its loaders shuffled, or None unless they all draw Poisson samples.
 

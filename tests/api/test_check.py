@@ -233,3 +233,15 @@ def test_the_rows_of_a_long_schedule_share_bounds_and_the_total_does_not(monkeyp
         alone = dpcalc.epsilon(**stage, delta=1e-5)
         assert row.sigma == stage["sigma"]
         assert alone.epsilon_lower <= row.epsilon <= 1.01 * alone.epsilon
+
+
+def test_a_large_batch_passes_only_if_it_also_does_as_opacus_runs_it():
+    run = {"dataset_size": 1000, "batch_size": 800, "epochs": 3, "sigma": 0.5, "delta": 1e-5}
+    stated, by_opacus = dpcalc.epsilon(**run), dpcalc.epsilon(q="1/2", steps=6, sigma=0.5, delta=1e-5)
+    assert stated.epsilon < 23 < by_opacus.epsilon_lower
+    assert any("Opacus" in note and "1/2" in note for note in stated.notes)
+    with pytest.raises(dpcalc.InputError, match="Opacus"):
+        dpcalc.assert_budget(**run, sampling="poisson", epsilon=23)
+    assert dpcalc.assert_budget(**run, sampling="poisson", epsilon=24).epsilon == stated.epsilon
+    assert dpcalc.assert_budget(**run | {"epochs": None, "steps": 4}, sampling="poisson", epsilon=23).passed
+    assert not dpcalc.epsilon(**run | {"sigma": 4}).notes
