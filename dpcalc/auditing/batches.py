@@ -67,21 +67,21 @@ def extreme_records(pool: TensorBatch) -> Iterator[TensorBatch]:
     for start, factor in enumerate(_FACTORS if scalable else ()):
         record = pool.take(1, start)
         for place in scalable:
-            yield _with(record, place, record.tensors[place] * factor)
+            yield _with_tensor(record, place, record.tensors[place] * factor)
     for start in range(2):
         record = pool.take(1, start)
         # Gradients that agree along a sequence add up, which a wrong ghost norm misses.
         level = replace(record, tensors=[_level(tensor) for tensor in record.tensors])
         yield level
         for place in scalable[:1]:
-            yield _with(level, place, level.tensors[place] * 1e-3)
+            yield _with_tensor(level, place, level.tensors[place] * 1e-3)
     record = pool.take(1)
     for place in scalable[:1]:
-        record = _with(record, place, record.tensors[place] * _FACTORS[0])
+        record = _with_tensor(record, place, record.tensors[place] * _FACTORS[0])
     for place, tensor in enumerate(pool.tensors):
         if place not in scalable:
             for value in (tensor.min(), tensor.max()):
-                yield _with(record, place, torch.full_like(record.tensors[place], value.item()))
+                yield _with_tensor(record, place, torch.full_like(record.tensors[place], value.item()))
 
 
 def _may_scale(pool: TensorBatch, tensor: Tensor) -> bool:
@@ -96,7 +96,7 @@ def _level(tensor: Tensor) -> Tensor:
     return tensor[:, :1].expand_as(tensor).clone() if tensor.ndim > 1 else tensor
 
 
-def _with(record: TensorBatch, place: int, tensor: Tensor) -> TensorBatch:
+def _with_tensor(record: TensorBatch, place: int, tensor: Tensor) -> TensorBatch:
     return replace(record, tensors=[*record.tensors[:place], tensor, *record.tensors[place + 1 :]])
 
 

@@ -46,6 +46,10 @@ class Update:
     """The buffers after it, and what was done to the weights behind an optimiser's back."""
     seen: Seen
 
+    def differs_from(self, other: "Update") -> bool:
+        """By far more than rounding."""
+        return bool((self.values - other.values).norm() > 10 * self.rounding)
+
 
 @contextmanager
 def users_code(name: str, advice: str) -> Iterator[None]:

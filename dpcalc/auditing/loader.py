@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from dpcalc.auditing import ranks
 from dpcalc.auditing.bench import Bench, JobError, batches_of, iterate
 
-Records = NDArray[np.int64]
+Integers = NDArray[np.int64]
 _BATCHES = 600
 _EPOCHS = 3
 _MOST_RECORDS = 50_000
@@ -23,18 +23,18 @@ _MOST_INDICES = 1_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class Drawn:
-    epochs: list[list[Records]]
+    epochs: list[list[Integers]]
     """The batches of each update. A long epoch is cut short."""
     are_indices: bool
     """If not, records are known by their content, so equal ones look like one."""
     dataset_size: int | None
 
     @cached_property
-    def batches(self) -> list[Records]:
+    def batches(self) -> list[Integers]:
         return list(chain.from_iterable(self.epochs))
 
     @cached_property
-    def sizes(self) -> Records:
+    def sizes(self) -> Integers:
         return np.array(list(map(len, self.batches)))
 
     @cached_property
@@ -42,14 +42,14 @@ class Drawn:
         return any(len(np.unique(batch)) < len(batch) for batch in self.batches)
 
     @cached_property
-    def joins(self) -> Records:
+    def joins(self) -> Integers:
         """How many batches each record that was seen is in."""
         return np.unique(np.concatenate(self.batches), return_counts=True)[1]
 
 
 def draw(bench: Bench) -> Drawn:
     loader = bench.build().loader
-    epochs: list[list[Records]] = []
+    epochs: list[list[Integers]] = []
     are_indices = _has_indices(loader)
     most = _MOST_INDICES if are_indices else _MOST_RECORDS
     while len(epochs) < _EPOCHS or not _is_enough(list(chain.from_iterable(epochs)), most):
@@ -75,12 +75,12 @@ def draw(bench: Bench) -> Drawn:
     )
 
 
-def _is_enough(batches: list[Records], most: int) -> bool:
+def _is_enough(batches: list[Integers], most: int) -> bool:
     return len(batches) >= _BATCHES or sum(map(len, batches)) >= most
 
 
-def _epoch(drawn: Iterator[Any], most: int) -> list[Records]:
-    batches: list[Records] = []
+def _epoch(drawn: Iterator[Any], most: int) -> list[Integers]:
+    batches: list[Integers] = []
     records = 0
     for batch in islice(drawn, _BATCHES):
         batches.append(np.asarray(batch, dtype=np.int64).reshape(-1))
@@ -119,6 +119,6 @@ def _index_sampler(loader: Any) -> Any:
     return sampler.sampler if type(sampler).__name__ == "BatchSplittingSampler" else sampler
 
 
-def _grouped(epoch: list[Records], calls: int) -> list[Records]:
+def _grouped(epoch: list[Integers], calls: int) -> list[Integers]:
     starts = range(0, max(len(epoch) - calls + 1, min(len(epoch), 1)), calls)
     return [np.concatenate(epoch[start : start + calls]) for start in starts]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,16 +27,16 @@ class OptimizerSteps:
 
     def rates(self) -> Tensor:
         """The learning rates now, which also shape the weights."""
-        groups = (group for each in self._optimizers for group in each.param_groups)
-        return torch.tensor([float(group.get("lr") or 0) for group in groups], dtype=torch.float64)
+        return torch.tensor([float(group.get("lr") or 0) for group in self._groups()], dtype=torch.float64)
 
     def trains_others(self) -> bool:
         """Whether an optimiser has a trainable tensor that is not among `weights`."""
         known = set(map(id, self._weights))
-        groups = (group for each in self._optimizers for group in each.param_groups)
-        return any(
-            each.requires_grad and id(each) not in known for group in groups for each in group["params"]
-        )
+        tensors = (each for group in self._groups() for each in group["params"])
+        return any(each.requires_grad and id(each) not in known for each in tensors)
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for each in self._optimizers for group in each.param_groups]
 
     def _start(self, optimizer: Optimizer, *_: object) -> None:
         self._optimizers.append(optimizer)

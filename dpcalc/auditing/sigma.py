@@ -24,8 +24,8 @@ _REPEATS = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Measured:
-    estimate: float | None
-    most: float
+    estimate: float | None = None
+    most: float = math.inf
     """The true sigma is above this with a chance of at most 2 ALPHA."""
     doubt: str | None = None
     """Why the sensitivity may be larger than was found."""
@@ -46,9 +46,7 @@ def replayed(records: Contributions, deviations: Array, most: Array) -> Measured
 
     worst = max(records.found, key=surely)
     if not surely(worst):
-        return Measured(
-            estimate=None, most=math.inf, doubt="No record moved the update by more than rounding."
-        )
+        return Measured(doubt="No record moved the update by more than rounding.")
     doubt = None
     if worst.rounding > _COARSE * worst.norm:
         doubt = "Rounding hides much of the update. Train in float32, or raise the learning rate."
@@ -94,12 +92,12 @@ def averaged(records: Contributions, deviations: Array, most: Array) -> Measured
             record, control = max(extreme_records(bench.pool), key=roughly), SILENT
         direction, again = signal(record, control), signal(record, control)
     except JobError:
-        return Measured(estimate=None, most=math.inf, doubt=doubt)
+        return Measured(doubt=doubt)
     # The direction comes from other runs than the length along it, which is then Gaussian.
     error = math.sqrt(2 / _REPEATS) / size
     surely = float(direction @ again / direction.norm()) + special.ndtri(ALPHA) * error
     if not surely > 0:
-        return Measured(estimate=None, most=math.inf, doubt=doubt)
+        return Measured(doubt=doubt)
     widening = float(np.median(most[most > 0] / deviations[most > 0]))
     return Measured(estimate=1 / math.sqrt(direction @ again) / widening, most=1 / surely, doubt=doubt)
 

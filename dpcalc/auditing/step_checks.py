@@ -48,8 +48,7 @@ class StepAudit:
         self.records = Contributions(bench, keeps_size=sizes is not None)
         self.full = bench.pool.take(bench.batch_size)
         self._read_where_the_noise_is()
-        first, second = bench.update(self.full), bench.update(self.full)
-        self.replays = bool((first.values - second.values).norm() <= 10 * first.rounding)
+        self.replays = not bench.update(self.full).differs_from(bench.update(self.full))
         self.usual = self.full if sizes else self._smallest_batch()
         """The batch on which the noise is sampled."""
 
@@ -62,7 +61,7 @@ class StepAudit:
         records.search()
         self.sampler = NoiseSampler(bench, records.moved)
         if self.replays:
-            other = _with(self._unlike_record, self.usual)
+            other = _led_by(self._unlike_record, self.usual)
             self.sampler.allow_for_memory(self.usual, other, records.largest.control)
         elif not bench.reads_gradients:
             self.sampler.steps = 1
@@ -83,7 +82,7 @@ class StepAudit:
             yield Finding("sigma", False, "No noise was found that differs between steps, so sigma is 0.")
             return
         first, second = (bench.update(self.usual, replace(free(None), build_seed=seed)) for seed in (1, 2))
-        if (first.values - second.values).norm() <= 10 * first.rounding:
+        if not first.differs_from(second):
             self.notes.append(_FIXED_SEED)
         deviations, most = noise_tests.scales(noise, relative)
         yield noise_tests.gaussian(noise, deviations)
@@ -105,13 +104,14 @@ class StepAudit:
 
         def varies() -> bool:
             first, second = (self.bench.update(self.full, Control(seed=seed, level=None)) for seed in (1, 2))
-            return bool((first.values - second.values).norm() > 10 * first.rounding)
+            return first.differs_from(second)
 
         if not set(self.bench.names) & self.bench.update(self.full).others.keys():
             self.bench.reads_gradients = False
         elif not varies():
             self.bench.reads_gradients = False
-            self.bench.reads_gradients = not varies()
+            if not varies():  # The weights show no noise either.
+                self.bench.reads_gradients = True
 
     def _smallest_batch(self) -> TensorBatch:
         for size in (1, 2):
@@ -128,7 +128,7 @@ class StepAudit:
 
     def _change_by(self, record: TensorBatch, batch: TensorBatch) -> float:
         control = self.records.largest.control
-        first, second = (self.bench.update(each, control).values for each in (batch, _with(record, batch)))
+        first, second = (self.bench.update(each, control).values for each in (batch, _led_by(record, batch)))
         return float((first - second).norm())
 
     def _is_readable(self) -> bool:
@@ -190,7 +190,7 @@ class StepAudit:
     def _noise_scale(self) -> Finding:
         """The noise must be the same for any batch or, where sizes are public, in proportion to a record."""
         bench, usual = self.bench, self.usual
-        batches = {"an extreme record": _with(self.records.largest.record, usual)} if self.replays else {}
+        batches = {"an extreme record": _led_by(self.records.largest.record, usual)} if self.replays else {}
         sizes = {min(self.sizes)} if self.sizes else {max(bench.batch_size // 2, 2), bench.batch_size}
         if self.replays or not self.sizes:
             batches |= {
@@ -258,7 +258,7 @@ class StepAudit:
             update = self.bench.update(
                 self.usual, Control(seed=1, level=1) if rank == ranks.own() else SILENT
             )
-            if (update.values - plain.values).norm() > 10 * plain.rounding:
+            if plain.differs_from(update):
                 adding.append(states[rank])
         if len(set().union(*adding)) < sum(map(len, adding)):
             return Finding(
@@ -272,6 +272,6 @@ class StepAudit:
         return Finding("fresh-ranks", True, f"No two of the {ranks.count()} ranks add the same noise.")
 
 
-def _with(record: TensorBatch, batch: TensorBatch) -> TensorBatch:
+def _led_by(record: TensorBatch, batch: TensorBatch) -> TensorBatch:
     """The batch, with `record` in the place of its first."""
     return record + batch.take(len(batch) - 1, start=1)
