@@ -52,6 +52,8 @@ class Sampler(ABC):
         self._drawn = 0
         """The batches drawn in the last of them."""
         self._resumes = False
+        self.draw_fingerprint = 0
+        """Of the last iteration. It is equal on ranks that draw the same batches."""
         read_stage(self.description() | {"sigma": 1, "steps": 1})
 
     @abstractmethod
@@ -80,6 +82,7 @@ class Sampler(ABC):
         if not self._resumes:
             self._epochs, self._drawn = self._epochs + 1, 0
         epoch, start, seed, self._resumes = self._epochs, self._drawn, self._seed, False
+        self.draw_fingerprint = hash((seed, epoch, start, *salt)) % 2**62
 
         def streams(number: int) -> np.random.Generator:
             return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(epoch, number, *salt)))

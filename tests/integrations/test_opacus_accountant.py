@@ -126,6 +126,27 @@ def test_loading_drops_no_recorded_step(loaded, kept):
         assert accountant.history == kept
 
 
+@pytest.mark.parametrize("other_steps", [3, 5, 9])
+def test_a_checkpoint_of_another_branch_at_the_same_noise_adds_its_steps(other_steps):
+    def trained(steps, state):
+        accountant = OpacusAccountant()
+        accountant.load_state_dict(state)
+        for _ in range(steps):
+            accountant.step(noise_multiplier=1, sample_rate=0.1)
+        return accountant
+
+    trunk = trained(4, {"history": [(1, 0.1, 2)]}).state_dict()
+    own, other = trained(5, trunk), trained(other_steps, trunk).state_dict()
+    for state in (trunk, own.state_dict()):
+        own.load_state_dict(state)
+        assert len(own) == 11
+    for _ in range(2):
+        own.load_state_dict(other)
+        assert len(own) == 11 + other_steps
+    own.load_state_dict(trained(7, own.state_dict()).state_dict())
+    assert len(own) == 18 + other_steps
+
+
 def test_noise_that_fades_below_the_limit_counts_as_none():
     engine = PrivacyEngine(accountant="dpcalc")
     model, optimizer, loader = engine.make_private(**parts(), noise_multiplier=1.0)

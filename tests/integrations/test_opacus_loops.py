@@ -4,6 +4,7 @@ Record i has a long gradient along weight i alone. So an update shows which reco
 moves it, and the spare weights, which no record touches, show the noise.
 """
 
+import contextlib
 import copy
 import functools
 import itertools
@@ -32,7 +33,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import dpcalc
 import dpcalc.opacus
 from dpcalc.integrations.opacus.streams import torch_generator
-from dpcalc.samplers import Poisson
+from dpcalc.samplers import Poisson, TruncatedPoisson
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
@@ -608,6 +609,14 @@ def rank_main(rank, folder):
         Job(wrap=wrap, loader=DPDataLoader(DATA, sample_rate=0.2), poisson_sampling=False)
     with pytest.raises(dpcalc.InputError, match=f"rank {rank} of 2"):
         Job(wrap=wrap, loader=DataLoader(DATA, batch_sampler=Poisson(RECORDS, 20)), poisson_sampling=False)
+    for seed, peeks, agree in [(0, 0, True), (rank, 0, False), (0, rank, False)]:
+        sampler = TruncatedPoisson(RECORDS, 20, seed, rank=rank, world_size=2)
+        job = Job(wrap=wrap, loader=DataLoader(DATA, batch_sampler=sampler), poisson_sampling=False)
+        for _ in range(peeks):
+            next(iter(job.loader))
+        with contextlib.nullcontext() if agree else pytest.raises(dpcalc.InputError, match="same `seed`"):
+            job.epoch()
+        assert len(job.sums) == 5 * agree
     sharded = DataLoader(DATA, batch_sampler=Poisson(RECORDS, 20, seed=0, rank=rank, world_size=2))
     # With 2 records to a batch, a rank's share is often empty.
     for loop, options in [

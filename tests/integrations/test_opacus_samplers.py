@@ -95,6 +95,21 @@ def test_padding_without_a_padded_data_set_is_refused():
         job_with(TruncatedPoisson(len(DATA), 20, pad=True))
 
 
+def test_two_open_loaders_of_one_batch_size_keep_their_own_noise():
+    engine = PrivacyEngine(accountant="dpcalc")
+    data = Padded(DATA, blank=(torch.ones(RECORDS + SPARE),))
+    pair = [TruncatedPoisson(RECORDS, size, max_batch_size=50, pad=True) for size in (50, 10)]
+    jobs = [job_with(sampler, data, engine) for sampler in pair]
+    jobs[0].optimizer.noise_multiplier = 0.7
+    for batches in zip(*(job.loader for job in jobs), strict=False):
+        for job, ((x,), _) in zip(jobs, batches, strict=True):
+            job.step(x)
+    assert [(sigma, drawn["batch_size"]) for sigma, drawn, _ in engine.accountant.history] == [
+        (0.7, 50),
+        (2, 10),
+    ] * 2
+
+
 def test_padding_adds_nothing_to_an_update():
     sampler = TruncatedPoisson(RECORDS, 20, seed=1, max_batch_size=25, pad=True)
     job = job_with(sampler, Padded(DATA, blank=(torch.ones(RECORDS + SPARE),)))

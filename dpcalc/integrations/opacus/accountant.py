@@ -2,10 +2,11 @@
 
 import inspect
 import math
+import secrets
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from opacus import PrivacyEngine
 from opacus.accountants import IAccountant
@@ -22,7 +23,13 @@ from dpcalc.runs import limits, parsing
 Drawn = float | dict[str, Any]
 """A Poisson rate, or else the description of one of dpcalc's samplers."""
 History = list[tuple[float, Drawn, int]]
+Authors = list[tuple[int, int]]
+"""Which accountant recorded how many steps of a history, in order. Two branches can have one history."""
 
+_Entry = TypeVar("_Entry", bound=tuple[Any, ...])
+"""Of a history or of its authors. It ends in a number of steps."""
+
+_UNKNOWN_AUTHOR = 0
 _ANY_NOISE = limits.Limit(least=0, most=1e100)
 """A schedule that leaves the limits on sigma is recorded all the same."""
 _SEARCH_PRECISION = 1e-5
@@ -35,6 +42,8 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
     def __init__(self) -> None:
         self.history: History = []
         self._has_recorded = False
+        self._author = 1 + secrets.randbits(48)
+        self._earlier_authors: Authors = []
         self._counted: tuple[History, Accountant] = [], Accountant()
         self._samplers: list[Draws] = []
         self._streams = Streams(self.__len__)
@@ -50,7 +59,8 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy has the history, and watches nothing."""
-        return type(self), (), {"history": list(self.history), "_has_recorded": self._has_recorded}
+        state = {"history": list(self.history), "_has_recorded": self._has_recorded}
+        return type(self), (), state | {"_earlier_authors": self._authors()}
 
     def watch(self, *, optimizer: Any, data_loader: Any, module: Any = None) -> None:
         """Record each update of an Opacus optimiser from now on. `make_private` calls this for you."""
@@ -62,11 +72,15 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
                 "Each rank samples all of its loader's records, so an update can hold one several times. "
                 "Leave poisson_sampling=True, or give DPDataLoader the whole data set and distributed=True."
             )
+        if is_distributed(optimizer):  # Each rank must take rank 0's checkpoint for its own.
+            self._earlier_authors, self._author = self._authors(), _UNKNOWN_AUTHOR
         if draws not in self._samplers:
             self._samplers.append(draws)
         place = self._samplers.index(draws)
         draws.salt = lambda: (len(self), place)
-        OptimizerWatch(optimizer, module, samplers=self._samplers, streams=streams, record=self._record)
+        OptimizerWatch(
+            optimizer, module, own=draws, samplers=self._samplers, streams=streams, record=self._record
+        )
 
     def get_optimizer_hook_fn(self, sample_rate: float) -> Callable[[Any], None]:
         """Start to watch what `make_private` has made, which only its frame shows."""
@@ -122,6 +136,15 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
         """A copy of the history as a `dpcalc.Accountant`, to ask for the steps left or to add releases."""
         return _accountant_of(self.history)
 
+    def state_dict(self, destination: Any = None) -> Any:
+        state = super().state_dict(destination)
+        state["authors"] = self._authors()
+        return state
+
+    def _authors(self) -> Authors:
+        own = len(self) - _steps_in(self._earlier_authors)
+        return [*self._earlier_authors, (self._author, own)] if own > 0 else list(self._earlier_authors)
+
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take over the history of this accountant or of one of Opacus's own."""
         history = state_dict.get("history") if isinstance(state_dict, Mapping) else None
@@ -133,10 +156,15 @@ class OpacusAccountant(IAccountant):  # type: ignore[misc]
                 f"sample_rate, steps). This one has {parsing.shown(history)}."
             )
         loaded = [(*_level(sigma, q), limits.STEPS.count("steps", steps)) for sigma, q, steps in history]
+        total, shared = _steps_in(loaded), _shared_start(loaded, self.history)
+        if authors := _stated_authors(state_dict.get("authors"), total):
+            shared = min(shared, _shared_start(authors, self._authors()))
         # Going back to the best checkpoint does not undo the later steps, which helped to choose it.
-        if _beyond_shared_start(loaded, self.history):
-            own = _beyond_shared_start(self.history, loaded) if self._has_recorded else []
-            self.history, self._open_epoch = loaded + own, None
+        if shared < total:
+            kept_from = shared if self._has_recorded else len(self)
+            later_authors = _after(self._authors(), kept_from)
+            self._earlier_authors = (authors or [(_UNKNOWN_AUTHOR, total)]) + later_authors
+            self.history, self._open_epoch = loaded + _after(self.history, kept_from), None
             self._streams.restart()
 
 
@@ -158,19 +186,41 @@ def _level(sigma: object, drawn: object) -> tuple[float, Drawn]:
     return noise, drawn
 
 
-def _beyond_shared_start(history: History, other: History) -> History:
-    """The steps of `history` from where it parts from `other`."""
-    # Mostly they part in the last entry of `other`, which one comparison shows.
-    before_last = other[:-1]
-    same = len(before_last) if history[: len(before_last)] == before_last else 0
-    rest, others = deque(history[same:]), deque(other[same:])
-    while rest and others and rest[0][:2] == others[0][:2]:
-        shared = min(rest[0][2], others[0][2])
-        for entries in (rest, others):
-            sigma, q, steps = entries.popleft()
-            if steps > shared:
-                entries.appendleft((sigma, q, steps - shared))
-    return list(rest)
+def _stated_authors(stated: object, steps: int) -> Authors:
+    """None of them, if a state names none or they do not fit its history."""
+    entries = stated if isinstance(stated, list) else []
+    are_pairs = all(
+        isinstance(each, list | tuple) and list(map(type, each)) == [int, int] for each in entries
+    )
+    authors = [(author, count) for author, count in entries if count > 0] if are_pairs else []
+    return authors if _steps_in(authors) == steps else []
+
+
+def _steps_in(entries: Sequence[tuple[Any, ...]]) -> int:
+    return sum(entry[-1] for entry in entries)
+
+
+def _shared_start(entries: list[_Entry], others: list[_Entry]) -> int:
+    """How many steps come before the two part."""
+    rests, shared = (deque[Any](entries), deque[Any](others)), 0
+    while all(rests) and rests[0][0][:-1] == rests[1][0][:-1]:
+        both = min(rest[0][-1] for rest in rests)
+        shared += both
+        for rest in rests:
+            *kind, steps = rest.popleft()
+            if steps > both:
+                rest.appendleft((*kind, steps - both))
+    return shared
+
+
+def _after(entries: list[_Entry], skipped: int) -> list[_Entry]:
+    """Without so many first steps."""
+    rest: list[Any] = []
+    for *kind, steps in entries:
+        if steps > skipped:
+            rest.append((*kind, steps - skipped))
+        skipped = max(skipped - steps, 0)
+    return rest
 
 
 def _still_to_charge(history: History, counted: History) -> History | None:

@@ -33,6 +33,8 @@ class Epoch:
         self.part_size = part_size
         self.description = description
         """Of a sampler of dpcalc's whose batches are no plain Poisson samples."""
+        self.shared_draw: int | None = None
+        """The fingerprint of its draw, if all ranks must make the same one."""
         self.is_open = True
         self._batches: list[Batch] = []
         self._next: set[int] | None = None

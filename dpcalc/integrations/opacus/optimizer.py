@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import torch
 from opacus.optimizers import AdaClipDPOptimizer, DPOptimizer, DPOptimizerFastGradientClipping
 from opacus.optimizers.ddp_perlayeroptimizer import DistributedPerLayerOptimizer
 
@@ -42,12 +43,13 @@ class OptimizerWatch:
         optimizer: Any,
         module: Any,
         *,
+        own: Draws,
         samplers: list[Draws],
         streams: Streams | None,
         record: Callable[[float, float, Epoch], None],
     ) -> None:
         self._optimizer, self._module = optimizer, module
-        self._samplers, self._streams, self._record = samplers, streams, record
+        self._own, self._samplers, self._streams, self._record = own, samplers, streams, record
         self._is_ghost = isinstance(optimizer, DPOptimizerFastGradientClipping)
         self._is_distributed = is_distributed(optimizer)
         self._records: int | None = None
@@ -135,11 +137,15 @@ class OptimizerWatch:
         optimizer = self._optimizer
         if self._records is None:
             self._refuse("There are no clipped gradients to add noise to. Call optimizer.step().")
-        epochs = (draws.epochs for draws in self._samplers if draws.is_sharded or not self._is_distributed)
+        # Where two loaders have a batch of this size waiting, the last one gives it up.
+        own_last = sorted(self._samplers, key=lambda draws: draws is self._own)
+        epochs = (draws.epochs for draws in own_last if draws.is_sharded or not self._is_distributed)
         try:
             if not IS_REHEARSAL.get():
                 epoch, q = use_batch(epochs, self._records, self._fresh_iterators)
                 self._require_fixed_divisor(q)
+                if self._is_distributed and epoch.shared_draw is not None:
+                    self._require_same_on_all_ranks(epoch.shared_draw)
                 self._record(self._sigma(), q, epoch)
         except InputError:
             discard_sum(optimizer)
@@ -169,6 +175,15 @@ class OptimizerWatch:
             raise InputError(
                 "The optimiser's expected_batch_size changed while the sampling rate did not. A divisor that "
                 "follows the batch reveals its size, so leave it fixed."
+            )
+
+    def _require_same_on_all_ranks(self, draw: int) -> None:
+        ends = torch.tensor([draw, -draw], device=self._optimizer.params[0].device)
+        torch.distributed.all_reduce(ends, torch.distributed.ReduceOp.MAX)
+        if ends.sum():
+            raise InputError(
+                "The ranks cut different batches, so an update can hold a record twice. Give their "
+                "TruncatedPoisson the same `seed`, and iterate it equally often on each."
             )
 
     def _require_noise(self, *_: object) -> None:

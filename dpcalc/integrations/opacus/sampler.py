@@ -38,6 +38,8 @@ class Draws:
         epoch, has_reader = self._start_epoch(description_of(sampler))
         try:
             for batch, q in self._batches(sampler):
+                if isinstance(sampler, samplers.TruncatedPoisson):
+                    epoch.shared_draw = epoch.shared_draw or sampler.draw_fingerprint
                 epoch.add(len(batch), q)
                 yield batch
         finally:

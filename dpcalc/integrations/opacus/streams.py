@@ -10,6 +10,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from dpcalc.auditing import ranks
+
 _TWISTER_WORDS = slice(3, 3 + 624)
 """Where the state of torch's CPU generator, read as 64-bit numbers, holds its Mersenne Twister."""
 
@@ -39,10 +41,10 @@ class Streams:
 
     def _seed(self, source: torch.Generator | None) -> np.random.SeedSequence:
         entropy = torch.randint(2**62, (4,), generator=source, device=source.device if source else "cpu")
-        distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        rank = torch.distributed.get_rank() if distributed else 0
         self._serial += 1
-        return np.random.SeedSequence(entropy.tolist(), spawn_key=(self._steps_spent(), rank, self._serial))
+        return np.random.SeedSequence(
+            entropy.tolist(), spawn_key=(self._steps_spent(), ranks.own(), self._serial)
+        )
 
 
 def torch_generator(seed: np.random.SeedSequence, device: torch.device) -> torch.Generator:
