@@ -4,12 +4,13 @@ Classes, functions and the keywords of calls are tables inside it. The default o
 """
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from dpcalc.errors import InputError
-from dpcalc.plans.documents import flags_in
+from dpcalc.plans.readers.shell import parse_command
 from dpcalc.plans.values import HIDDEN_KEYS, TOO_DEEP, Unclear, given_twice
 
 Table = dict[str, object]
@@ -108,8 +109,9 @@ class _Module:
                 flag = dashed if dashed in self.table else f"--{keyword.arg}"
                 _put(self.table, flag, self._value(keyword.value, scope))
             return
-        if name.startswith("parse_") and "args" in name and (passed := flags_in(_words_in(call))):
-            for flag, value in passed.items():
+        if name.startswith("parse_") and "args" in name and "--" in (command := " ".join(_words_in(call))):
+            # A quote inside a word is plain text here.
+            for flag, value in parse_command(re.sub("['\"`]", "", command)).items():
                 _put(self.table, flag, value)
             return
         if isinstance(call.func, ast.Attribute) and name.startswith(_CHANGING):
@@ -234,12 +236,12 @@ def _keys(node: ast.expr) -> list[str | None]:
     return [None]
 
 
-def _words_in(node: ast.AST) -> list[object]:
+def _words_in(node: ast.AST) -> list[str]:
     """Of a command, as in `["--lr", rate]` or `"--lr 1".split()`."""
     if isinstance(node, ast.Constant):
-        return [node.value]
+        return [str(node.value)]
     if isinstance(node, ast.Name | ast.FormattedValue):
-        return [_CHANGED]
+        return ["$unknown"]
     return [word for child in ast.iter_child_nodes(node) for word in _words_in(child)]
 
 
