@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dpcalc.calibration.scores import Answers
+from dpcalc.training.chains import Chain
 from dpcalc.training.models import clone, evaluating, trainable
 from dpcalc.training.objectives import Objective
 from dpcalc.training.sampling import TakesTokens, chunks, even_chunks, padded, spaced
@@ -29,6 +30,14 @@ class Learner:
                 if parameter.requires_grad:
                     found.setdefault(layer, {})[name] = parameter
         return found
+
+    def chain_for(self, x: Tensor) -> Chain | None:
+        """The model as a chain, if it is one and sees each of these examples as one row."""
+        return self._chain if self._chain and (self._chain.flattens or x.ndim == 2) else None
+
+    @cached_property
+    def _chain(self) -> Chain | None:
+        return Chain.of(self.model)
 
     @property
     def is_costly(self) -> bool:

@@ -12,9 +12,11 @@ from torch import Tensor, nn
 from dpcalc.calibration.trials import Trial
 from dpcalc.training.batches import Part
 from dpcalc.training.clipping.clipper import Clipper
+from dpcalc.training.clipping.methods import by_layer
 from dpcalc.training.learner import Learner
 from dpcalc.training.models import BatchNorm, trainable
 from dpcalc.training.noise import CorrelatedNoise, Noise
+from dpcalc.training.products import skipping_padding
 from dpcalc.training.streams import Streams
 
 CHUNK = 512
@@ -53,6 +55,9 @@ class Noiseless:
                     self._add_gradient(examples, labels, drawn)
 
     def _add_gradient(self, x: Tensor, y: Tensor, drawn: Tensor | None) -> None:
+        if self.trial.mechanism == "none" and self.learner.chain_for(x):
+            self._add_gradient_of_chain(x, y, drawn)
+            return
         outputs = self.model(x if self._mixes else self.learner.padded(x))[: len(y)]
         losses = self.objective.weighted(self.objective.losses(outputs, self.targets(y, outputs)), y)
         loss = (losses if drawn is None else losses * drawn.flatten()).sum()
@@ -60,6 +65,15 @@ class Noiseless:
         for total, gradient in zip(self.gradients.values(), found, strict=True):
             if gradient is not None:
                 total.add_(gradient)
+
+    def _add_gradient_of_chain(self, x: Tensor, y: Tensor, drawn: Tensor | None) -> None:
+        """A chain's clipping is quicker than autograd, so this is that with every example left whole."""
+        x = self.learner.padded(x)
+        weights = (x.new_ones(len(x)) if drawn is None else drawn) / self.trial.batch_size
+        weights = self.objective.weighted(weights.flatten(), y).view(weights.shape)
+        with skipping_padding(drawn):
+            for parameter, gradients in by_layer(self.learner, x, y).items():
+                gradients.add_to(self.gradients[parameter], weights)
 
     def start(self) -> None:
         self.flat.zero_()

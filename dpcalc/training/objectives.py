@@ -36,6 +36,11 @@ class Objective(ABC):
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """One for each example. It may be vectorised, so it must not branch on the values."""
 
+    def slopes(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """The gradient of the summed losses at these outputs, which autograd does not follow."""
+        outputs = outputs.detach().requires_grad_()
+        return torch.autograd.grad(self.losses(outputs, labels).sum(), outputs)[0].contiguous()
+
     @abstractmethod
     def predictions(self, outputs: Tensor) -> Tensor:
         """As much of a batch's outputs as the scores need."""
@@ -116,6 +121,10 @@ class Classification(Objective):
         if labels.ndim == 1 and _is_narrow(outputs):
             return cross_entropy(outputs.T[None], labels[None], reduction="none")[0]
         return cross_entropy(outputs, labels, reduction="none")
+
+    def slopes(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        shares = outputs.T.softmax(dim=0).T.contiguous() if _is_narrow(outputs) else outputs.softmax(dim=1)
+        return shares.scatter_(1, labels[:, None], -1, reduce="add")
 
     def predictions(self, outputs: Tensor) -> Tensor:
         return outputs.T.log_softmax(dim=0).T if _is_narrow(outputs) else outputs.log_softmax(dim=1)

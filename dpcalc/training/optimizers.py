@@ -44,6 +44,8 @@ class Optimizer:
         self._parameters: list[Tensor] = list(gradients)
         self._gradients = list(gradients.values())
         self._rates: Tensor | None = None
+        is_plain = self._trial.optimizer == "sgd" and not self._trial.momentum
+        self._plain_stack = learner if is_plain and isinstance(learner, Stack) else None
         if isinstance(learner, Stack) or replayed:
             moves, parts = learner.zeros()
             if isinstance(learner, Stack):
@@ -78,6 +80,9 @@ class Optimizer:
     def step(self, rate: float | Tensor) -> None:
         if not isinstance(rate, Tensor):
             self._move(rate)
+            return
+        if self._plain_stack:  # One pass over the weights, and not three.
+            self._plain_stack.weights.addcmul_(self._gradients[0], rate, value=-1)
             return
         self._move(1.0)
         for weights, move in self._moves.items():

@@ -76,6 +76,17 @@ def add_stacked_product(total: Tensor, left: Tensor, right: Tensor) -> None:
         total.add_(stacked_product(left.mT, right).view(total.shape))
 
 
+def affine(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """The rows that a linear layer gives, a stack's too, for tensors that autograd does not follow."""
+    if weight.ndim == 2:
+        return product(inputs, weight, bias)
+    rows = inputs.reshape(weight.shape[0], -1, weight.shape[2])
+    output = _by_member(rows, weight) if _is_wide(rows, weight.shape[1]) else stacked_product(rows, weight.mT)
+    if bias is not None:
+        output.add_(bias[:, None])
+    return output.flatten(0, 1)
+
+
 class StackedAffine(torch.autograd.Function):
     """A linear layer for each member of a stack. The members share out the first axis of the inputs."""
 
@@ -84,12 +95,8 @@ class StackedAffine(torch.autograd.Function):
         rows = inputs.reshape(len(weight), -1, weight.shape[2])
         ctx.save_for_backward(rows, weight)
         ctx.weights = _weights_need_gradients.get()
-        output = (
-            _by_member(rows, weight) if _is_wide(rows, weight.shape[1]) else stacked_product(rows, weight.mT)
-        )
-        if bias is not None:
-            output.add_(bias[:, None])
-        return output.view(*inputs.shape[:-1], -1).detach()  # Now no view, which clipping would have to copy.
+        # Detached, it is no view, which clipping would have to copy.
+        return affine(rows, weight, bias).view(*inputs.shape[:-1], -1).detach()
 
     @staticmethod
     @once_differentiable
@@ -108,7 +115,7 @@ class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         # A computed weight may owe its gradient to another layer, so `outputs_only` must not skip it.
         plain = isinstance(self.weight, nn.Parameter)
-        return _affine(input, self.weight, self.bias) if plain else super().forward(input)
+        return _followed_affine(input, self.weight, self.bias) if plain else super().forward(input)
 
 
 class TransposedLinear(nn.Module):
@@ -118,7 +125,7 @@ class TransposedLinear(nn.Module):
     bias: nn.Parameter
 
     def forward(self, x: Tensor) -> Tensor:
-        return _affine(x, self.weight.T, self.bias)
+        return _followed_affine(x, self.weight.T, self.bias)
 
 
 def use_in(model: nn.Module) -> None:
@@ -130,7 +137,7 @@ def use_in(model: nn.Module) -> None:
             layer.__class__ = TransposedLinear
 
 
-def _affine(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _followed_affine(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     # Only torch's own operations can be vectorised.
     if inputs.ndim < 2 or not _pays(inputs, weight) or torch_internals.under_torch_func():
         return nn.functional.linear(inputs, weight, bias)

@@ -33,7 +33,7 @@ class Dense:
         return self.values
 
     def norms(self) -> Tensor:
-        return _norm(self._rows[0], dim=1)
+        return self._norms
 
     def add_to(self, total: Tensor, scales: Tensor) -> None:
         rows, order = self._rows
@@ -49,6 +49,10 @@ class Dense:
             target.view(-1).addmv_(rows.T, scales)
         else:
             target.add_((scales @ rows).view(target.shape))
+
+    @cached_property
+    def _norms(self) -> Tensor:
+        return _norm(self._rows[0], dim=1)
 
     @cached_property
     def _rows(self) -> tuple[Tensor, list[int]]:
@@ -68,6 +72,8 @@ class Factored:
     outputs: Tensor
     """(examples, positions, outputs)"""
     shape: torch.Size
+    bias: Dense | None = None
+    """The gradient of the layer's bias. At one position it is the outputs, and so has their norms."""
 
     @property
     def nbytes(self) -> int:
@@ -86,7 +92,9 @@ class Factored:
 
     def norms(self) -> Tensor:
         if self.inputs.shape[1] == 1:
-            return _norm(self.inputs, dim=(1, 2)).mul_(_norm(self.outputs, dim=(1, 2)))
+            return _norm(self.inputs, dim=(1, 2)).mul_(
+                self.bias.norms() if self.bias else _norm(self.outputs, dim=(1, 2))
+            )
         grams = batched_product(self.inputs, self.inputs.mT).mul_(
             batched_product(self.outputs, self.outputs.mT)
         )

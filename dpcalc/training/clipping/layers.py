@@ -39,14 +39,18 @@ def layer_gradients(
         outputs = outputs.contiguous()
     inputs = inputs.reshape(examples, -1, inputs.shape[-1])
     outputs = outputs.reshape(examples, -1, outputs.shape[-1])
-    columns, rows = (outputs, inputs) if isinstance(layer, products.TransposedLinear) else (inputs, outputs)
-    first = 1 if isinstance(layer, _STACKED) else 0
-    return {
-        parameter: Factored(inputs=columns, outputs=rows, shape=parameter.shape[first:])
-        if name == "weight"
-        else Dense(values=outputs.sum(dim=1) if outputs.shape[1] > 1 else outputs[:, 0])
-        for name, parameter in parameters.items()
-    }
+    found: ByParameter = {}
+    bias = None
+    if "bias" in parameters:
+        bias = found[parameters["bias"]] = Dense(
+            values=outputs.sum(dim=1) if outputs.shape[1] > 1 else outputs[:, 0]
+        )
+    if (weight := parameters.get("weight")) is not None:
+        shape = weight.shape[1:] if isinstance(layer, _STACKED) else weight.shape
+        if isinstance(layer, products.TransposedLinear):
+            inputs, outputs, bias = outputs, inputs, None
+        found[weight] = Factored(inputs=inputs, outputs=outputs, shape=shape, bias=bias)
+    return found
 
 
 def has_fast_path(layer: nn.Module) -> bool:

@@ -1,7 +1,7 @@
 """Three ways to each example's gradient, from the fastest to the most general."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 import torch
@@ -26,6 +26,21 @@ def by_layer(learner: Learner, x: Tensor, y: Tensor) -> ByParameter:
     result may have a few more rows than `x`, all zero.
     """
     x = learner.padded(x)
+    chain = learner.chain_for(x)
+    calls = chain.backward_pass(learner.objective, x, y) if chain else _by_autograd(learner, x, y)
+    uses: dict[nn.Parameter, list[Gradients]] = defaultdict(list)
+    for layer, inputs, outputs, seen in calls:
+        for parameter, gradients in layer_gradients(
+            layer, learner.layers[layer], inputs, outputs, seen
+        ).items():
+            uses[parameter].append(gradients)
+    return {parameter: summed(parts) for parameter, parts in uses.items()}
+
+
+def _by_autograd(
+    learner: Learner, x: Tensor, y: Tensor
+) -> Iterator[tuple[nn.Module, Tensor, Tensor, Tensor | None]]:
+    """Each call of a layer: its inputs, the gradient of its outputs, and any patches that it made."""
     calls: list[tuple[nn.Module, Tensor, Tensor | None]] = []
     patches: dict[nn.Module, Tensor] = {}
     edges: list[GradientEdge] = []
@@ -52,14 +67,9 @@ def by_layer(learner: Learner, x: Tensor, y: Tensor) -> ByParameter:
                 hooks.enter_context(forward_by_patches(layer, patches))
         loss = learner.losses(x, y).sum()
     outputs = torch.autograd.grad(loss, edges, allow_unused=True)
-    uses: dict[nn.Parameter, list[Gradients]] = defaultdict(list)
     for (layer, inputs, seen), output in zip(calls, outputs, strict=True):
         if output is not None:
-            for parameter, gradients in layer_gradients(
-                layer, learner.layers[layer], inputs, output, seen
-            ).items():
-                uses[parameter].append(gradients)
-    return {parameter: summed(parts) for parameter, parts in uses.items()}
+            yield layer, inputs, output, seen
 
 
 def by_torch_func(learner: Learner, x: Tensor, y: Tensor) -> ByParameter:
