@@ -7,16 +7,15 @@ import random
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from importlib import metadata
-from multiprocessing import get_context
 from pathlib import Path
 
 import pandas as pd
 import torch
 
 import dpcalc
+from benchmarks.sweeps import with_opacus, with_peak
 from benchmarks.timing import Row
 
 _MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -39,7 +38,8 @@ def run(rng: random.Random) -> Iterator[Row]:
     ]
     frame = pd.DataFrame(rng.sample(texts, _TEXTS), columns=["text", "label"])
     mode = _fastest_mode(frame)
-    (ours, our_peak), (theirs, their_peak) = _measured(_ours, frame), _measured(_opacus, frame, mode)
+    ours, our_peak = with_peak(_seconds, _ours, frame, _SIGMAS, _STEPS)
+    theirs, their_peak = with_peak(_seconds, _opacus, frame, _SIGMAS, _STEPS, mode)
     yield Row(
         job=job,
         peer=f"opacus {metadata.version('opacus')}, {mode}",
@@ -55,24 +55,18 @@ def _fastest_mode(frame: pd.DataFrame) -> str:
     seconds = {}
     for mode in ("ghost", "ew", "hooks"):
         with suppress(RuntimeError, ValueError, NotImplementedError):
-            seconds[mode] = _seconds_and_peak(_opacus, frame[:100], (1,), 3, mode)[0]
+            seconds[mode] = _seconds(_opacus, frame[:100], (1,), 3, mode)
     return min(seconds, key=seconds.__getitem__)
 
 
-def _measured(sweep: Callable[..., None], frame: pd.DataFrame, *options: object) -> tuple[float, int]:
-    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as process:
-        return process.submit(_seconds_and_peak, sweep, frame, _SIGMAS, _STEPS, *options).result()
-
-
-def _seconds_and_peak(
+def _seconds(
     sweep: Callable[..., None], frame: pd.DataFrame, sigmas: tuple[float, ...], steps: int, *options: object
-) -> tuple[float, int]:
+) -> float:
     with warnings.catch_warnings(action="ignore"):
         sweep(frame[:100].assign(text=frame.text[:100].str[:20]), (1,), 1, *options)
         start = time.process_time()
         sweep(frame, sigmas, steps, *options)
-        seconds = time.process_time() - start
-    return seconds, int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+        return time.process_time() - start
 
 
 def _ours(frame: pd.DataFrame, sigmas: tuple[float, ...], steps: int) -> None:
@@ -95,7 +89,6 @@ def _opacus(frame: pd.DataFrame, sigmas: tuple[float, ...], steps: int, mode: st
     # Here, so that dpcalc's process does not hold them.
     import peft
     import transformers
-    from opacus import PrivacyEngine
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -114,21 +107,10 @@ def _opacus(frame: pd.DataFrame, sigmas: tuple[float, ...], steps: int, mode: st
     for sigma in sigmas:
         base = transformers.AutoModelForSequenceClassification.from_pretrained(_MODEL, use_kernels=False)
         config = peft.LoraConfig(r=_RANK, target_modules="all-linear", task_type="SEQ_CLS")
-        model = network = peft.get_peft_model(base, config).train()
+        network = peft.get_peft_model(base, config).train()
         optimizer = torch.optim.Adam([each for each in network.parameters() if each.requires_grad], lr=_LR)
-        criterion = torch.nn.CrossEntropyLoss()
         loader = torch.utils.data.DataLoader(data, _BATCH, shuffle=True)
-        if sigma:
-            model, optimizer, *rest, loader = PrivacyEngine().make_private(
-                module=network,
-                optimizer=optimizer,
-                criterion=criterion,
-                data_loader=loader,
-                noise_multiplier=sigma,
-                max_grad_norm=1.0,
-                grad_sample_mode=mode,
-            )
-            criterion = rest[0] if rest else criterion
+        model, optimizer, criterion, loader = with_opacus(network, optimizer, loader, sigma, mode)
         batches = (batch for _ in range(steps) for batch in loader)
         for _, (ids, mask, labels) in zip(range(steps), batches, strict=False):
             optimizer.zero_grad()
