@@ -11,7 +11,7 @@ from dpcalc.training.data.records import Array
 _ANSWERED_BY_THE_STAND_IN = {
     Tensor.__len__,
     Tensor.is_floating_point,
-    *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device")),
+    *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device", "is_cpu", "is_cuda")),
 }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+import dpcalc
 from dpcalc.training.data import load
 from dpcalc.training.data.selected import Selected
 
@@ -64,6 +65,22 @@ def test_loading_copies_an_array_only_to_standardise_it(shape, options, copies):
     finally:
         tracemalloc.stop()
     assert peak < (copies + 0.3) * x.nbytes
+
+
+@pytest.mark.parametrize("options", [{}, {"hidden": 2000}, {"federated": True, "rounds": 1}])
+def test_a_sweep_never_copies_a_whole_split(monkeypatch, options):
+    taken, examples = [], Selected._examples
+
+    def counted(self, chosen):
+        taken.append(chosen)
+        return examples(self, chosen)
+
+    monkeypatch.setattr(Selected, "_examples", counted)
+    x, y = np.random.default_rng(0).random((300, 50), dtype=np.float32), np.arange(300) % 2
+    length = {} if "federated" in options else {"steps": 2}
+    dpcalc.calibrate((x, y), unscaled=True, sigmas=1, lr=0.1, jobs=1, device="cpu", **options, **length)
+    assert taken
+    assert slice(None) not in [chosen for chosen in taken if isinstance(chosen, slice)]
 
 
 def test_arrays_need_neither_arrow_nor_pillow():
