@@ -45,10 +45,10 @@ class Source(NamedTuple):
     share: Tensor | None
     """The positions of its examples, where it has only some."""
 
-    def positions(self, trial: Trial, size: int) -> Iterator[Tensor]:
-        if (share := self.share) is None:
+    def positions(self, trial: Trial, size: int) -> Iterator[Indices]:
+        if self.share is None:
             return batches_of(trial, size, self.random)
-        return (share.index_select(0, batch) for batch in batches_of(trial, len(share), self.random))
+        return map(self.share.numpy().take, batches_of(trial, len(self.share), self.random))
 
     def recipes(self, trial: Trial, size: int) -> Iterator[tuple[int, ...]]:
         """What a GPU needs to draw each step's subset."""
@@ -76,7 +76,7 @@ def plain_parts(x: Tensor, y: Tensor, trial: Trial, source: Source, steps: int) 
 def text_parts(x: Tensor, y: Tensor, trial: Trial, source: Source, steps: int) -> Iterator[list[Part]]:
     """Texts of like length together. Their lengths decide shapes, so the host keeps them, and draws."""
     lengths = (x != PADDING).sum(dim=1).cpu()
-    for batch in islice(source.positions(trial, len(x)), steps):
+    for batch in map(torch.from_numpy, islice(source.positions(trial, len(x)), steps)):
         parts = []
         for places, width in like_lengths(lengths[batch], len(batch), x.device):
             texts = _sent(batch[places], x.device)
@@ -129,10 +129,10 @@ def _drawn_on_host(
     draws = [source.positions(trial, len(x)) for source in sources]
     for count in counts:
         batches = [batch for each in draws for batch in islice(each, count)]
-        lengths = np.array([batch.numel() for batch in batches]).reshape(-1, count)
+        lengths = np.array(list(map(len, batches))).reshape(-1, count)
         drawn = np.arange(_width(lengths, rows)) < lengths[..., None]
         positions = np.zeros(drawn.shape, np.int64)
-        positions[drawn] = torch.cat(batches).numpy()
+        positions[drawn] = np.concatenate(batches)
         yield lengths, _sent(torch.from_numpy(positions), x.device)
 
 

@@ -23,26 +23,26 @@ class TakesTokens(nn.Module):
     """A model whose outputs do not depend on how much `PADDING` its rows have."""
 
 
-def batches_of(trial: Trial, size: int, random: np.random.Generator) -> Iterator[Tensor]:
+def batches_of(trial: Trial, size: int, random: np.random.Generator) -> Iterator[samplers.Indices]:
     """The positions among `size` examples that each step reads, without end. `trial` is as it is run."""
     batch = trial.batch_size
     match trial.sampling:
         case "shuffle":
             while True:  # A last, short batch is dropped.
-                yield from torch.from_numpy(random.permutation(size)[size % batch :]).view(-1, batch)
+                yield from random.permutation(size)[size % batch :].reshape(-1, batch)
         case "balls-in-bins":
             bins = -(-size // batch)
             while True:  # Given the bins' sizes, every way to fill them is as likely.
-                lengths = random.multinomial(size, np.full(bins, 1 / bins)).tolist()
-                yield from torch.from_numpy(random.permutation(size)).split_with_sizes(lengths)
+                ends = random.multinomial(size, np.full(bins, 1 / bins)).cumsum()
+                yield from np.split(random.permutation(size), ends[:-1])
         case "fixed-order":
             order = np.resize(random.permutation(size), size + batch)
             for start in itertools.count(step=batch):
                 # Round and round, so a record's steps are at least size // batch apart.
-                yield torch.from_numpy(order[start % size :][:batch])
+                yield order[start % size :][:batch]
     for among, count in subsets_of(trial, size, random):
         chosen = random.choice(len(among), count, replace=False, shuffle=False)
-        yield torch.from_numpy(chosen if len(among) == size else among.start + among.step * chosen)
+        yield chosen if among.step == 1 else among.start + among.step * chosen
 
 
 def subsets_of(trial: Trial, size: int, random: np.random.Generator) -> Iterator[tuple[range, int]]:

@@ -33,7 +33,7 @@ def test_batches_are_poisson():
     batches = batches_of(Trial(steps=1, batch_size=2, lr=1), 12, np.random.default_rng(0))
     joined = np.zeros((20_000, 12), dtype=int)
     for row in joined:
-        np.add.at(row, next(batches).numpy(), 1)
+        np.add.at(row, next(batches), 1)
     assert joined.max() == 1
     sizes = np.bincount(joined.sum(axis=1), minlength=13) / len(joined)
     assert sizes == pytest.approx(stats.binom.pmf(range(13), 12, 1 / 6), abs=0.01)
