@@ -8,7 +8,7 @@ from itertools import islice
 from dpcalc.calibration.jobs import Sweep
 from dpcalc.calibration.own_sigmas import OwnSweeps, Picks
 from dpcalc.calibration.planning import Planner
-from dpcalc.calibration.progress import SweepProgress
+from dpcalc.calibration.progress import SweepProgress, listening
 from dpcalc.calibration.rates import tuned
 from dpcalc.calibration.results import Calibration
 from dpcalc.calibration.store import Study
@@ -28,6 +28,12 @@ def run_sweep(
     sweeps = own.sweeps if own else [planner.sweep(by_batch)]
     study = Study(settings.out) if settings.out else None
     records: dict[Trial, TrialRecord] = {}
+    kept: set[Trial] = set()
+
+    def keep(record: TrialRecord) -> None:
+        if study and record.trial not in kept:
+            study.keep(record, subject.fingerprints[record.trial.seed])
+            kept.add(record.trial)
 
     def train(trials: Sequence[Trial], later: Sequence[Trial]) -> Records:
         missing = []
@@ -38,10 +44,9 @@ def run_sweep(
                 missing.append(trial)
         total = len(records) + len(missing)
         progress.expect([*missing, *later], done=len(records))
-        with progress.listening(), closing(runner(missing)) as finished:
+        with listening(progress.stepped, keep), closing(runner(missing)) as finished:
             for record in finished:
-                if study:
-                    study.keep(record, subject.fingerprints[record.trial.seed])
+                keep(record)
                 records[record.trial] = record
                 progress.finished(record.trial)
         if len(records) < total:

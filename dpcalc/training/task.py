@@ -48,6 +48,10 @@ class Task:
     footprint: Footprint | None = None
     """Set where the model can be stacked."""
 
+    def __getstate__(self) -> dict[str, object]:
+        """A worker puts the data on its own GPU."""
+        return {name: value for name, value in vars(self).items() if name != "_on_device"}
+
     def learner(self, trial: Trial) -> Learner:
         return Learner(models.clone(self.models[trial.seed]).to(self.device), self.objective.on(self.device))
 
@@ -108,7 +112,10 @@ def fit_for(settings: Settings) -> Fit:
 
 def prepare(data: Data, settings: Settings, loss: Loss | None = None) -> tuple[Task, Subject]:
     """Under `repeatable`, build the models, and refuse at once what they or the data cannot do."""
-    device = choose_device(settings.device)
+    # A cluster's head often has no GPU. Only a federation's server would need one here.
+    elsewhere = settings.ray_address and settings.device == "cuda" and not settings.federation
+    here = choose_device("auto" if elsewhere else settings.device)
+    device = torch.device("cuda", 0) if elsewhere else here
     sample, objective = _sample(data, settings), objective_for(data)
     _check_task(data, settings, loss)
     if loss is not None:
@@ -154,7 +161,7 @@ def prepare(data: Data, settings: Settings, loss: Loss | None = None) -> tuple[T
         shares=shares,
         footprint=footprint,
     )
-    trivial = _trivial_score(Learner(first, objective), data.val, device)
+    trivial = _trivial_score(Learner(first, objective), data.val, here)
     untuned = (
         [f"Before any training, the model's validation loss is {trivial:.3f}."]
         if isinstance(objective, NextToken)

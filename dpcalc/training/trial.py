@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpcalc.calibration.metrics import attack_auc
-from dpcalc.calibration.progress import ON_STEP
+from dpcalc.calibration.progress import ON_RECORD, ON_STEP
 from dpcalc.calibration.results import Curves, Metrics
 from dpcalc.calibration.scores import Answers, Metric
 from dpcalc.calibration.trials import Trial, TrialRecord
@@ -53,9 +53,13 @@ def run_stack(task: Task, trials: Sequence[Trial]) -> list[TrialRecord]:
             record = scored(record, learners[place], training, val, test)
             record = replace(record, diverged=True) if steps < trial.steps else record
             records[place] = with_feature_maps(record, task, learners[place])
+            ON_RECORD.get()(records[place])
 
         def keep_going(steps: int) -> bool:
             """A trial that diverges is finished at once. Its rows stay in the stack, unread."""
+            # Telling of every member at every step would take as long as a replayed step.
+            if steps % len(trials) and steps not in checkpoints:
+                return True
             epochs = steps * (trial.batch_size / len(training))
             for place, each in enumerate(trials):
                 if place not in records:

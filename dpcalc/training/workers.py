@@ -10,13 +10,24 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
-from multiprocessing import get_context
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import partial
+from multiprocessing import Pipe, get_context
+from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from dpcalc.calibration.progress import ON_STEP
+from dpcalc.calibration.progress import (
+    ON_RECORD,
+    ON_STEP,
+    SECONDS_BETWEEN_NEWS,
+    News,
+    forwarding,
+    listening,
+    receiver,
+)
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import InputError, TrainingError
 
@@ -36,6 +47,7 @@ _BYTES_FOR_COPIES = 4 << 30
 _OVERHEAD = 3
 
 _run_in_worker: Run
+_send_from_worker: Callable[[News], None]
 
 
 class LocalEngine:
@@ -69,8 +81,8 @@ class LocalEngine:
                 count, here = min(count, len(left)), self._run if jobs is None else None
                 others = count - 1 if here else count
                 forks = forks and _can_fork()  # The first stack may have started a thread.
-                processes = _forked(self._run, others) if forks else _spawned(packed, others, self._gpus)
-                self._pool = _Pool(processes, here)
+                start = partial(_forked, self._run) if forks else partial(_spawned, packed, self._gpus)
+                self._pool = _Pool(partial(start, others), here)
         if self._pool:
             yield from self._pool.run(sorted(self._stacks(left, self._pool.jobs), key=_work, reverse=True))
         else:
@@ -118,27 +130,29 @@ def _can_fork() -> bool:
     return len(names) - names.count("jemalloc_bg_thd") == 1
 
 
-def _forked(run: Run, count: int) -> list[Any]:
+def _forked(run: Run, count: int, pipe: Connection) -> list[Any]:
     """The executor of each worker. They share this process's imports and data."""
     from joblib.externals.loky import ProcessPoolExecutor  # type: ignore[import-untyped]
 
+    context = get_context("fork")
     executor = ProcessPoolExecutor(
-        count, context=get_context("fork"), initializer=_start, initargs=(run, os.getpid())
+        count, context=context, initializer=_start, initargs=(run, os.getpid(), pipe, context.Lock())
     )
     executor.submit(int).result()  # It forks them all now, before it starts any thread.
     return [executor] * count
 
 
-def _spawned(packed: bytes, count: int, gpus: Sequence[str]) -> list[Any]:
+def _spawned(packed: bytes, gpus: Sequence[str], count: int, pipe: Connection) -> list[Any]:
     """An executor for each worker, since its processes have one environment: each sees one of the `gpus`."""
     # Unlike multiprocessing's, loky's workers do not rerun the user's script.
-    from joblib.externals.loky import ProcessPoolExecutor
+    from joblib.externals.loky import ProcessPoolExecutor, backend
 
+    lock = backend.get_context().Lock()
     return [
         ProcessPoolExecutor(
             1,
             initializer=_start,
-            initargs=(packed, os.getpid()),
+            initargs=(packed, os.getpid(), pipe, lock),
             env=ONE_THREAD | ({"CUDA_VISIBLE_DEVICES": gpus[job % len(gpus)]} if len(gpus) > 1 else {}),
         )
         for job in range(1, count + 1)  # The first GPU comes last, since this process may train on it.
@@ -148,9 +162,14 @@ def _spawned(packed: bytes, count: int, gpus: Sequence[str]) -> list[Any]:
 class _Pool:
     """With `here`, this process trains too."""
 
-    def __init__(self, processes: Sequence[Any], here: Run | None) -> None:
-        self._processes, self._here = processes, here
-        self.jobs = len(processes) + (1 if here else 0)
+    def __init__(self, start: Callable[[Connection], Sequence[Any]], here: Run | None) -> None:
+        reading, self._writing = Pipe(duplex=False)
+        self._processes, self._here = start(self._writing), here
+        self.jobs = len(self._processes) + (1 if here else 0)
+        # A thread of its own reads the pipe, since a worker may die halfway through a message.
+        self._news: SimpleQueue[News] = SimpleQueue()
+        self._reader = threading.Thread(target=self._read, args=(reading,), daemon=True)
+        self._reader.start()
         self._idle: SimpleQueue[Any] = SimpleQueue()
         for process in self._processes:
             self._idle.put(process)
@@ -163,22 +182,38 @@ class _Pool:
         from joblib.externals.loky import BrokenProcessPool
 
         taken: set[Future[list[TrialRecord]]] = set()
+        receive, on_step = receiver(), ON_STEP.get()
+
+        def pass_news_on() -> None:
+            while not self._news.empty():
+                receive(self._news.get())
+
+        def stepped_here(trial: Trial, steps: int) -> None:
+            on_step(trial, steps)
+            pass_news_on()
+
         try:
             for future, stack in [(self._feeders.submit(self._in_worker, stack), stack) for stack in stacks]:
                 if not (self._here and future.cancel()):
                     taken.add(future)
                     continue
-                yield from self._here(stack)
+                with listening(stepped_here, ON_RECORD.get()):
+                    records = list(self._here(stack))
+                yield from records
                 for done in wait(taken, timeout=0).done:
                     taken.remove(done)
                     yield from done.result()
-            for done in as_completed(taken):
-                taken.remove(done)
-                yield from done.result()
+            while taken:
+                for done in wait(taken, SECONDS_BETWEEN_NEWS, FIRST_COMPLETED).done:
+                    taken.remove(done)
+                    yield from done.result()
+                pass_news_on()
         except (Exception, KeyboardInterrupt) as error:
             # What finished in the meantime is kept.
             for done in wait(taken, timeout=0).done:
                 yield from () if done.exception() else done.result()
+            self.close()
+            pass_news_on()
             if not isinstance(error, BrokenProcessPool):
                 raise
             raise TrainingError(
@@ -194,6 +229,13 @@ class _Pool:
                 time.sleep(0.01)
             for process in self._processes:
                 process.shutdown(kill_workers=True)
+        self._writing.close()
+        self._reader.join(timeout=1)  # A process that the user's code has forked may hold the pipe open.
+
+    def _read(self, pipe: Connection) -> None:
+        with pipe, suppress(EOFError, OSError):
+            while True:
+                self._news.put(pipe.recv())
 
     def _in_worker(self, stack: Trials) -> list[TrialRecord]:
         process = self._idle.get()
@@ -206,11 +248,15 @@ class _Pool:
             self._idle.put(process)
 
 
-def _start(run: Run | bytes, parent: int) -> None:
-    global _run_in_worker
+def _start(run: Run | bytes, parent: int, pipe: Connection, lock: threading.Lock) -> None:
+    def send(news: News) -> None:
+        with lock:
+            pipe.send(news)
+
+    global _run_in_worker, _send_from_worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
-    ON_STEP.set(lambda trial, steps: None)  # A fork would report to its copy of the parent's display.
+    _send_from_worker = send
     _run_in_worker = pickle.loads(run) if isinstance(run, bytes) else run
 
 
@@ -221,4 +267,5 @@ def _die_with(parent: int) -> None:
 
 
 def _call(stack: Trials) -> list[TrialRecord]:
-    return list(_run_in_worker(stack))
+    with forwarding(_send_from_worker):
+        return list(_run_in_worker(stack))

@@ -273,6 +273,21 @@ def test_a_huge_rate_does_not_trip_a_guard_in_the_loss_of_other_trials():
     assert losses([0.3, 1e6]) == losses(0.3)
 
 
+@pytest.mark.parametrize("options", [{"epochs": 1}, {"federated": True, "rounds": 1}])
+def test_each_trial_of_a_stack_is_saved_before_the_next_is_scored(options, monkeypatch, tmp_path):
+    saved, usual = [], Learner.answers
+
+    def answers(learner, x, y, most=None):
+        if most is None:  # A trial's validation and then its test data, whole.
+            saved.append(len(list(tmp_path.glob("trials/*.json"))))
+        return usual(learner, x, y, most)
+
+    monkeypatch.setattr(Learner, "answers", answers)
+    dpcalc.calibrate(**SWEEP | {"lr": 0.3, "seeds": 1}, **options, out=tmp_path)
+    assert len(saved) >= 8
+    assert saved == [count // 2 for count in range(len(saved))]
+
+
 def test_a_stack_that_fails_names_the_trial_and_keeps_those_before_it(monkeypatch, tmp_path):
     sizes, run_stack = [], engines.run_stack
 

@@ -8,6 +8,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+from dpcalc.calibration import progress
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import InputError, TrainingError
 from dpcalc.training import workers
@@ -126,6 +127,38 @@ def test_a_long_sweep_of_one_stack_is_shared_out(long_sweep):
 
 def test_a_long_sweep_runs_each_trial_once(long_sweep):
     assert len(processes(None) - {os.getpid()}) <= 1
+
+
+@pytest.mark.parametrize("jobs", [2, None])
+def test_a_worker_is_heard_while_its_stack_trains(jobs, long_sweep, tmp_path):
+    """Without `jobs`, this process is in the middle of a stack of its own."""
+    parent, heard, steps = os.getpid(), tmp_path / "heard", []
+
+    def run(trial):
+        record, deadline = TrialRecord(trial=trial, steps_taken=os.getpid()), time.monotonic() + 60
+        if os.getpid() != parent:
+            progress.ON_STEP.get()(trial, 7)
+            progress.ON_RECORD.get()(record)
+        while trial != TRIALS[0] and not heard.exists():
+            assert time.monotonic() < deadline
+            progress.ON_STEP.get()(trial, 1)
+            time.sleep(0.01)
+        return record
+
+    with progress.listening(lambda _, count: steps.append(count), lambda _: heard.touch()):
+        assert len(list(run_locally(run, TRIALS, jobs))) == 4
+    assert 7 in steps
+
+
+def test_what_a_worker_scored_before_it_died_is_kept():
+    def run(trial):
+        progress.ON_RECORD.get()(TrialRecord(trial=trial, steps_taken=1))
+        os._exit(1)
+
+    kept = []
+    with progress.listening(print, kept.append), pytest.raises(TrainingError, match="worker process died"):
+        list(run_locally(run, TRIALS, jobs=2))
+    assert kept
 
 
 FORKING = """

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -22,6 +22,7 @@ import torch
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from dpcalc.calibration.progress import SECONDS_BETWEEN_NEWS, News, forwarding
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import DpcalcError, TrainingError
 from dpcalc.training.federated.client import Clients, client_app
@@ -29,7 +30,7 @@ from dpcalc.training.federated.server import run_rounds
 from dpcalc.training.task import Task
 from dpcalc.training.trial import run_stack, together_or_alone
 
-Send = Callable[[TrialRecord | DpcalcError], None]
+Send = Callable[[list[TrialRecord] | News | DpcalcError], None]
 
 
 def serve(descriptor: int) -> None:
@@ -61,7 +62,8 @@ def serve(descriptor: int) -> None:
             trials: list[Trial] = parent.recv()
             workers = max(int(ray.cluster_resources().get(needed, 0)), 1)  # type: ignore[no-untyped-call]
             stacks = task.stacks([trial for trial in trials if not trial.rounds], workers)
-            _as_tasks(stacks, stored, resources, parent.send)
+            if stacks:
+                _as_tasks(stacks, stored, resources, parent.send)
             if federated := [trial for trial in trials if trial.rounds]:
                 _simulate(task, federated, stored, resources, parent)
 
@@ -69,20 +71,36 @@ def serve(descriptor: int) -> None:
 def _as_tasks(stacks: Sequence[Sequence[Trial]], stored: Any, resources: dict[str, Any], send: Send) -> None:
     import ray
 
-    # A trial is a function of its settings, so one whose worker is killed can run again.
-    remote = ray.remote(_run_stored).options(max_retries=1, scheduling_strategy="SPREAD", **resources)
-    waiting = {remote.remote([stored], stack): stack[0] for stack in stacks}
+    # A trial is a function of its settings, so one whose worker is killed can run again. Only if Ray learns
+    # of a GPU here, and not from `options`, does it start a new worker, which is not bound to another GPU.
+    remote = ray.remote(max_retries=1, scheduling_strategy="SPREAD", **resources)(_run_stored)
+    news = _news_queue()
+    waiting = {remote.remote([stored], stack, news): stack[0] for stack in stacks}
     while waiting:
-        (done,), _ = ray.wait(list(waiting))
-        trial = waiting.pop(done)
+        done, _ = ray.wait(list(waiting), timeout=SECONDS_BETWEEN_NEWS)
+        for each in news.get_nowait_batch(news.qsize()):
+            send(each)
+        if not done:
+            continue
+        trial = waiting.pop(done[0])
         try:
-            for answer in ray.get(done):
-                send(answer)
+            send(ray.get(done[0]))
         except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
             raise TrainingError(
                 f"{trial.name}, failed: its worker died, most often for lack of memory. Lower `jobs`; with "
                 "`out`, the trials that finished are kept."
             ) from error
+
+
+@cache
+def _news_queue() -> Any:
+    """On this node, so that the loss of another does not end the sweep."""
+    import ray
+    from ray.util.queue import Queue
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
 
 
 def _simulate(
@@ -95,15 +113,14 @@ def _simulate(
 
     @server.main()
     def _main(grid: Grid, _: Context) -> None:
-        with _reported(parent.send):
+        with _reported(parent.send), forwarding(parent.send):
             while len(list(grid.get_node_ids())) < len(task.shares):
                 time.sleep(0.05)
             waiting = trials
             while True:
                 for trial in waiting:
                     # The clients hold every CPU, so a centralized baseline trains here.
-                    (record,) = run_rounds(task, [trial], grid) if trial.rounds else run_stack(task, [trial])
-                    parent.send(record)
+                    parent.send(run_rounds(task, [trial], grid) if trial.rounds else run_stack(task, [trial]))
                 waiting = parent.recv()
 
     app = client_app(partial(_stored_clients, stored))
@@ -136,14 +153,13 @@ def _stored_clients(stored: Any, identity: str) -> Clients:
     return Clients(_stored_task(stored))
 
 
-def _run_stored(stored: list[Any], stack: Sequence[Trial]) -> list[TrialRecord | DpcalcError]:
+def _run_stored(stored: list[Any], stack: Sequence[Trial], news: Any) -> list[TrialRecord] | DpcalcError:
     """The reference is in a list, or Ray would fetch and unpack it for every stack."""
-    answers: list[TrialRecord | DpcalcError] = []
     try:
-        answers.extend(together_or_alone(partial(run_stack, _stored_task(stored[0])), stack))
+        with forwarding(news.put):
+            return list(together_or_alone(partial(run_stack, _stored_task(stored[0])), stack))
     except DpcalcError as error:
-        answers.append(error)
-    return answers
+        return error
 
 
 def _die_with_parent(scratch: str) -> None:

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import cloudpickle  # type: ignore[import-untyped]
 
+from dpcalc.calibration.progress import News, receiver
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import DpcalcError, InputError, TrainingError
 from dpcalc.training.federated import guards
@@ -44,11 +45,16 @@ class RayEngine:
         try:
             self._driver = self._driver or self._start()
             self._driver.send(list(trials))
-            for _ in trials:
-                answer: TrialRecord | DpcalcError = self._driver.recv()
+            receive, left = receiver(), len(trials)
+            while left:
+                answer: list[TrialRecord] | News | DpcalcError = self._driver.recv()
                 if isinstance(answer, DpcalcError):
                     raise answer
-                yield answer
+                if isinstance(answer, list):
+                    left -= len(answer)
+                    yield from answer
+                else:
+                    receive(answer)
         except (EOFError, ConnectionError):
             last = self._log.read_text(errors="replace").strip().rpartition("\n")[2][:300]
             raise TrainingError(

@@ -9,7 +9,7 @@ from fractions import Fraction
 from flwr.app import ConfigRecord, Message
 from flwr.serverapp import Grid
 
-from dpcalc.calibration.progress import ON_STEP
+from dpcalc.calibration.progress import ON_RECORD, ON_STEP
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.training.federated.strategy import ClippedFedAvg, StrictFedAvg
 from dpcalc.training.federated.weights import Weights, record_of, vector_of
@@ -24,12 +24,16 @@ def run_rounds(task: Task, trials: Sequence[Trial], grid: Grid) -> list[TrialRec
     """The trials keep step, so that a grid gets a round's messages together and can stack their clients."""
     with running(trials[0]), _quiet():
         servers = [_Server(task, trial) for trial in trials]
+        records: dict[_Server, TrialRecord] = {}
         while going := [server for server in servers if server.goes_on]:
             messages = [message for server in going for message in server.start_round(grid)]
             replies = list(grid.send_and_receive(messages, timeout=_SECONDS_FOR_A_ROUND))
             for server in going:
                 server.end_round(replies)
-        return [server.record() for server in servers]
+                if not server.goes_on:
+                    records[server] = server.record()
+                    ON_RECORD.get()(records[server])
+        return [records[server] for server in servers]
 
 
 class _Server:
