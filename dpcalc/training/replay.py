@@ -16,7 +16,7 @@ from dpcalc.training.learner import Learner
 from dpcalc.training.own_loss import OwnLoss
 
 FEWEST_STEPS = 32
-"""Capturing a step and proving it takes about as long as ten steps."""
+"""Enough to pay for capturing a step and for taking four more to prove it."""
 _WARM_UP = 2
 _PLAIN_LAYERS = tuple(
     f"torch.nn.modules.{name}"
@@ -86,7 +86,7 @@ class Replay:
         self._first_inputs.append(inputs)
         if len(self._first_inputs) == _WARM_UP:
             self._has_tried = True
-            with suppress(RuntimeError):  # Such as a lack of memory for the graph.
+            with suppress(Exception):  # Memory may run out, and torch calls its graphs a beta.
                 self._graph = self._proved_graph()
             self._first_inputs.clear()
 
