@@ -217,8 +217,8 @@ def test_an_interrupted_study_resumes_to_the_same_result(tmp_path, steps_taken):
     with pytest.raises(KeyboardInterrupt):
         quick(out=tmp_path, progress=interrupt)
     resumed = quick(out=tmp_path)
-    # They were one stack, and the interruption came between saving the one and the other.
-    assert steps_taken == {1: 21, 4: 42}
+    # They were one stack, and each was saved once it was scored, so neither trains again.
+    assert steps_taken == {1: 21, 4: 21}
     assert resumed == quick()
     assert (
         json.loads((tmp_path / "results.json").read_text())["rows"][1]["epsilon"] == resumed.rows[1].epsilon
