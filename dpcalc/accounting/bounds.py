@@ -90,8 +90,11 @@ def advantage(run: Run, tolerance: float) -> float:
     analysis = analyse(run)
     if analysis.others and analysis.mu < math.inf and not suits_rdp(run):
         from dpcalc.accounting import schedules
+        from dpcalc.accounting.contour import curve
 
-        return schedules.total_variation(analysis.steps, tolerance)
+        sampled = curve.of_many_kinds(analysis.others, analysis.mu)
+        by_contour = curve.total_variation(sampled, tolerance) if sampled else None
+        return by_contour or schedules.total_variation(analysis.steps, tolerance)
     return delta(run, 0.0, tolerance).upper
 
 

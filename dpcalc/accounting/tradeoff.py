@@ -12,11 +12,13 @@ import numpy as np
 from scipy.special import errstate, log_ndtr, ndtr, ndtri, ndtri_exp
 
 from dpcalc.accounting import gaussian, schedules
-from dpcalc.accounting.analysis import analyse
+from dpcalc.accounting.analysis import Analysis, analyse
+from dpcalc.accounting.contour import curve as contour
 from dpcalc.accounting.floats import quietly
+from dpcalc.accounting.pairs import guarantees
 from dpcalc.accounting.pld import query, search
 from dpcalc.accounting.pld.chords import Chords
-from dpcalc.accounting.pld.losses import Array, Steps
+from dpcalc.accounting.pld.losses import Array, Losses, Steps, from_above
 from dpcalc.accounting.pld.overlap import log_overlap_below
 from dpcalc.runs.run import Run
 
@@ -58,8 +60,8 @@ def curve(run: Run, delta_floor: float, tolerance: float) -> Curve:
         return Curve(mu=analysis.mu)
     with errstate(all="ignore"):
         orders = [
-            _Chords(steps=steps, losses=search.curve(steps, delta_floor, tolerance), floor=delta_floor)
-            for steps in search.orders(schedules.above(analysis.steps, tolerance))
+            _Chords(steps=steps, losses=losses, floor=delta_floor)
+            for steps, losses in _orders(analysis, delta_floor, tolerance)
         ]
         mu = 0.0
         for order in orders:
@@ -74,6 +76,16 @@ def curve(run: Run, delta_floor: float, tolerance: float) -> Curve:
 def mu(run: Run, delta_floor: float, tolerance: float) -> float:
     """The least mu whose curve is above the certified one wherever that is at least `delta_floor`."""
     return curve(run, delta_floor, tolerance).mu
+
+
+def _orders(analysis: Analysis, floor: float, tolerance: float) -> list[tuple[Steps, Losses]]:
+    """For each order that differs: steps that dominate the run, and their losses from above."""
+    sampled = contour.of_many_kinds(analysis.others, analysis.mu)
+    if sampled and (knots := contour.knots(sampled, floor, tolerance)):
+        pair = guarantees.under(*knots)
+        return [([(pair, 1)], from_above(pair, knots[0]))]
+    orders = search.orders(schedules.above(analysis.steps, tolerance))
+    return [(steps, search.curve(steps, floor, tolerance)) for steps in orders]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -56,11 +56,14 @@ def test_bands_join_only_what_has_one_rate():
     assert schedules.bracket(steps, 1e-2) is None
 
 
-def test_mu_and_advantage_of_a_schedule_lie_between_those_of_its_halves():
+@pytest.mark.parametrize("tolerance", [5e-4, 5e-5])  # The finer one takes mu from bands.
+def test_mu_and_advantage_of_a_schedule_lie_between_those_of_its_halves(tolerance):
     sigmas = np.linspace(1.5, 1.51, 200).tolist()
     weak, found, strong = (
-        dpcalc.gdp([{"q": 0.02, "sigma": sigma, "steps": 1000 // len(each)} for sigma in each])
-        for each in ([1.5051], sigmas, [1.5, 1.505])
+        dpcalc.gdp(
+            [{"q": 0.02, "sigma": sigma, "steps": 1000 // len(each)} for sigma in each], tolerance=within
+        )
+        for each, within in (([1.5051], 2e-5), (sigmas, tolerance), ([1.5, 1.505], 2e-5))
     )
     assert weak.mu * (1 - 1e-4) < found.mu < strong.mu
     assert weak.advantage * (1 - 1e-4) < found.advantage < strong.advantage

@@ -5,5 +5,5 @@ far quicker than `pld`. Where it cannot meet the tolerance it gives no answer, a
 
 `layout` chooses the frequencies. `transform` multiplies the steps, each integrated by `quadrature`, and
 `damping` bounds the frequencies that are left out. `series` reads delta from that, and `answers` puts the
-questions. docs/proofs.md has the argument.
+questions. `curve` reads many epsilons at once. docs/proofs.md has the argument.
 """

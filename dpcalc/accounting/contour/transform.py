@@ -20,7 +20,7 @@ class Transform:
         self._powers = np.array([1 + layout.tilt, -layout.tilt, 1 + layout.steeper_tilt])
         self._rule = Rule(self._powers, layout.spacing, layout.frequencies, layout.edges)
         self._log_scales, self._errors, self._largest, self._cancelled = np.zeros((4, 3))
-        self._size = self._additions = 0.0
+        self._size = self._parts = self._longest_part = 0.0
         self.logs = np.zeros((3, layout.frequencies), np.complex128)
         """At each frequency, the logarithm of the sampled steps' product over its scale."""
         self.last = layout.spacing * (layout.frequencies - 1)
@@ -38,6 +38,8 @@ class Transform:
             self._log_scales += np.log(totals) @ rows.counts
             self._errors += errors @ rows.counts
             np.maximum(self._largest, totals.max(axis=1), out=self._largest)
+            self._parts += 1
+            self._longest_part = max(self._longest_part, len(rows.counts))
         low, high = float(self.layout.edges[0]), float(self.layout.edges[-1])
         self._cancelled += damping.cancelled(run, self._powers, low, high, np.array([self.last]))[:, 0]
         noise_alone = run.size * (_normal_tail(-low) + _normal_tail(high))
@@ -46,12 +48,12 @@ class Transform:
             self.variance = math.nextafter(self.variance + run.mu**2, math.inf)
             self._errors += 4 * UNIT * self.variance * (self.last + self.layout.steeper_tilt + 1) ** 2
         self._size += run.size
-        self._additions += len(run.rows.counts) + 1
 
     def bounds(self) -> tuple[list[float], list[float], list[float]]:
         """ln of the scale; the sum of the steps' relative errors; and the fall of ln(modulus) by `last`."""
-        # The logarithms and their sums err as if each step's value did.
-        of_sums = UNIT * self._size * (self._additions + 16) * (8 + np.abs(np.log(self._largest)))
+        # The logarithms and their sums err as if each step's value did. A term is added up in its part first.
+        additions = self._longest_part + self._parts
+        of_sums = UNIT * self._size * (additions + 17) * (8 + np.abs(np.log(self._largest)))
         fall = self._cancelled / self._largest
         return self._log_scales.tolist(), (self._errors + of_sums).tolist(), fall.tolist()
 

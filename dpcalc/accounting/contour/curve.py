@@ -1,0 +1,71 @@
+"""Delta from epsilon 0 on. A series is tight over a stretch of epsilons, so a few cover a whole curve."""
+
+import numpy as np
+
+from dpcalc.accounting.contour import layout
+from dpcalc.accounting.contour.series import Series
+from dpcalc.accounting.contour.steps import SampledRun
+from dpcalc.accounting.contour.transform import Transform
+from dpcalc.accounting.pld.losses import Array, Steps
+
+_FEWEST_KINDS = 100
+"""Fewer kinds of step are as quick on `pld`'s grids."""
+_KNOTS = 1000
+_FINEST_TOLERANCE = 1e-4
+"""The chords between the knots would miss a finer one."""
+_MOST_SERIES = 8
+_SHARE = 1e-4
+"""The part of the tolerance that errors may take where a series is aimed. They grow away from there."""
+
+
+def of_many_kinds(steps: Steps, mu: float) -> SampledRun | None:
+    """These steps beside a Gaussian mechanism, if they are many and this package knows them all."""
+    return SampledRun.of(steps, mu) if len(steps) >= _FEWEST_KINDS else None
+
+
+def total_variation(run: SampledRun, tolerance: float) -> float | None:
+    """At least delta at epsilon 0. None misses the tolerance."""
+    series = _series(run, _delta_in_the_bulk(run), tolerance)
+    if series and series.above(0) <= series.below(0) * (1 + tolerance / 2):
+        return min(series.above(0), 1.0)
+    return None
+
+
+def knots(run: SampledRun, floor: float, tolerance: float) -> tuple[Array, Array] | None:
+    """Epsilons from 0, and at least their deltas, which fall below `floor`. None misses the tolerance."""
+    if tolerance < _FINEST_TOLERANCE or not (last := layout.for_delta(run, floor / 100, tolerance)):
+        return None
+    epsilons = np.linspace(0, 1, _KNOTS) ** 1.5 * last.epsilon
+    upper, lower = np.ones(_KNOTS), np.zeros(_KNOTS)
+    loose, aimed = np.arange(_KNOTS), _delta_in_the_bulk(run)
+    for _ in range(_MOST_SERIES):
+        if not (series := _series(run, aimed, tolerance)):
+            break
+        first, points = loose[0], epsilons[loose].tolist()
+        upper[loose] = np.fmin(upper[loose], list(map(series.above, points)))
+        lower[loose] = np.fmax(lower[loose], list(map(series.below, points)))
+        # The further delta is from a half, the less its relative error moves mu.
+        tail = np.minimum(lower, 1 - upper)
+        is_close = upper - lower <= tolerance / 4 * tail * (1 - np.log(tail))
+        loose = np.flatnonzero(~is_close & (upper > floor / 2))
+        if not len(loose):
+            return (epsilons, upper) if upper[-1] < floor else None
+        if loose[0] == first:
+            break
+        aimed = max(float(upper[loose[0]]) / 100, floor)
+    return None
+
+
+def _delta_in_the_bulk(run: SampledRun) -> float:
+    """About a fifth of delta at epsilon 0, or a large one where that is near 1."""
+    q, shift, counts = run.rows
+    rough_mu = np.sqrt(run.mu**2 + counts @ (q**2 * np.expm1(shift**2))[:, 0])
+    return min(float(rough_mu) / 12, 0.8)
+
+
+def _series(run: SampledRun, delta: float, tolerance: float) -> Series | None:
+    if not (chosen := layout.for_delta(run, delta, _SHARE * tolerance)):
+        return None
+    transform = Transform(chosen)
+    transform.add(run)
+    return Series(transform)
