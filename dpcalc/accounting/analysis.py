@@ -54,10 +54,9 @@ def analyse(run: Run) -> Analysis:
     """Merge the Gaussian stages, the zCDP stages, and the steps that are alike."""
     alike: Counter[Stage] = Counter()
     usual: Counter[tuple[float, float]] = Counter()
-    for_one_record = run.group_size == 1 and run.adjacency != "replace"
     for part in run.parts:
         # A schedule has thousands of these, and they need no stage and no charge for each piece.
-        if for_one_record and isinstance(part, DpSgd) and _is_usual(part):
+        if isinstance(part, DpSgd) and is_usual(part, run):
             usual[part.q, part.sigma] += part.total_steps
         else:
             piece, count = part.split()
@@ -83,9 +82,10 @@ def analyse(run: Run) -> Analysis:
     )
 
 
-def _is_usual(part: DpSgd) -> bool:
-    """Whether its steps are noisy, and take Poisson samples of less than all the data."""
-    return isinstance(part.sampler, Poisson) and part.q < 1 and part.sigma > 0
+def is_usual(part: DpSgd, run: Run) -> bool:
+    """Whether each of its steps is a `Sampled` pair at its own rate and noise."""
+    for_one_record = run.group_size == 1 and run.adjacency != "replace"
+    return for_one_record and isinstance(part.sampler, Poisson) and part.q < 1 and part.sigma > 0
 
 
 def _charge(piece: Stage, run: Run) -> _Charge:

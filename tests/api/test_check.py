@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 
 import dpcalc
 from dpcalc.accounting import bounds
+from dpcalc.api import check_rows
+from dpcalc.plans.reading import read_plan
 
 ABADI = {"name": "train", "sampling": "poisson", "q": 0.01, "sigma": 4, "epochs": 100}
 FEDERATION = {"name": "train", "mechanism": "federated", "client_sizes": [500, 5000, 50_000], "rounds": 20}
@@ -220,19 +222,51 @@ def test_the_statement_of_a_federation_holds_for_its_worst_client():
     assert (result.delta_floor, result.epsilon_if_shuffled) == (0, None)
 
 
-def test_the_rows_of_a_long_schedule_share_bounds_and_the_total_does_not(monkeypatch):
-    stages = [{"sampling": "poisson", "q": 0.01, "sigma": 2 + i / 10_000, "steps": 1} for i in range(1001)]
+@pytest.mark.parametrize(("rise", "slack"), [(0, 1.0005), (1e-8, 1.01)])
+def test_the_rows_of_a_long_schedule_share_bounds_and_the_total_does_not(rise, slack, monkeypatch):
+    rates = [0.01 + i * rise for i in range(1001)]
+    stages = [
+        {"sampling": "poisson", "q": q, "sigma": 2 + i / 10_000, "steps": 1} for i, q in enumerate(rates)
+    ]
     runs, account = [], bounds.epsilon
     monkeypatch.setattr(bounds, "epsilon", lambda run, *rest: runs.append(run) or account(run, *rest))
     result = dpcalc.check(plan(*stages, epsilon=3))
     monkeypatch.undo()
     assert len(runs) < 30
     assert [stage.sigma for stage in runs[0].stages] == [stage["sigma"] for stage in stages]
-    assert "rounded by up to 0.2%" in result.notes[0]
+    assert any("rounded by up to 0.2%" in note for note in result.notes) == bool(rise)
     for stage, row in list(zip(stages, result.rows, strict=True))[::77]:
         alone = dpcalc.epsilon(**stage, delta=1e-5)
         assert row.sigma == stage["sigma"]
-        assert alone.epsilon_lower <= row.epsilon <= 1.01 * alone.epsilon
+        assert alone.epsilon_lower <= row.epsilon <= slack * alone.epsilon
+
+
+@pytest.mark.parametrize(("keys", "budget"), [({"tuning_trials": 5}, {}), ({}, {"tuning_trials": 5})])
+def test_a_tuned_row_is_not_taken_for_one_trial(keys, budget):
+    stages = [
+        {"sampling": "poisson", "q": 0.02, "steps": 9, "sigma": 4 + i / 10_000} | keys for i in range(100)
+    ]
+    read = read_plan(plan(*stages, epsilon=100, **budget))
+    assert not check_rows._interpolated(read.run, read.budget.meter)
+
+
+@pytest.mark.parametrize(
+    ("keys", "budget"),
+    [
+        ({"repeat": 3}, {}),
+        ({"sampling": "fixed"}, {}),
+        ({}, {"method": "rdp"}),
+        ({}, {"group_size": 2}),
+        ({}, {"adjacency": "replace"}),
+    ],
+)
+def test_a_row_of_a_schedule_is_what_its_stage_spends_alone(keys, budget):
+    shared = {"sampling": "poisson", "q": 0.02, "steps": 100} | keys
+    stages = [shared | {"sigma": 4 + i / 10_000} for i in range(100)]
+    rows = dpcalc.check(plan(*stages, epsilon=100, tolerance=0.01, **budget)).rows
+    assert rows[40].epsilon == pytest.approx(
+        dpcalc.epsilon([stages[40]], delta=1e-5, **budget).epsilon, rel=0.01
+    )
 
 
 def test_a_large_batch_passes_only_if_it_also_does_as_opacus_runs_it():
