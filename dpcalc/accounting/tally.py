@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import cycle
 
 from dpcalc.accounting import bounds, schedules
 from dpcalc.accounting.analysis import analyse
@@ -13,7 +14,7 @@ from dpcalc.accounting.pld.compose import compose
 from dpcalc.accounting.pld.losses import Steps
 from dpcalc.accounting.pld.plan import Plan, plan
 from dpcalc.accounting.pld.questions import Epsilon
-from dpcalc.accounting.pld.search import reversed_steps
+from dpcalc.accounting.pld.search import orders
 from dpcalc.accounting.pld.sketch import Sketch
 from dpcalc.accounting.pld.spectral import UnfitError
 from dpcalc.runs.dp_sgd import DpSgd
@@ -28,7 +29,8 @@ class Tally:
     def __init__(self, delta: float, tolerance: float) -> None:
         self._question, self._tolerance = Epsilon(delta=delta), tolerance
         self._growing: Growing | None = None
-        self._chains: tuple[Chain, Chain] | None = None
+        self._chains: list[Chain] | None = None
+        """One for each order of the pairs that differs."""
         self._steps_left = math.inf
         self._excess = 0.0
 
@@ -58,27 +60,33 @@ class Tally:
             if self._chains is None:
                 self._chains = self._start(steps)
             else:
-                self._chains[0].add(steps)
-                self._chains[1].add(reversed_steps(steps))
+                added = list(orders(steps))
+                if len(added) > len(self._chains):
+                    return None
+                for chain, order in zip(self._chains, cycle(added)):
+                    chain.add(order)
         except UnfitError:
             return None
-        forward, backward = (chain.whole for chain in self._chains)
+        forward = self._chains[0].whole
         assert forward.lower is not None
-        upper = max(self._question.above(forward.upper), self._question.above(backward.upper))
+        upper = max(self._question.above(chain.whole.upper) for chain in self._chains)
         lower = (
             Epsilon(delta=self._question.delta * math.exp(self._excess)).below(forward.lower) - self._excess
         )
         return upper if upper <= lower * (1 + self._tolerance) else None
 
-    def _start(self, steps: Steps) -> tuple[Chain, Chain]:
+    def _start(self, steps: Steps) -> list[Chain]:
         few = schedules.bracket(steps, self._tolerance / 3)
-        above = few.above if few else steps
+        above, *reverse = orders(few.above if few else steps)
         forward = self._plan(above, attack=True)
         start = compose(above, forward)
         if few:
             start, self._excess = replace(start, lower=compose(few.below, forward).lower), few.excess
-        backward = self._plan(reversed_steps(above), attack=False)
-        return Chain(forward, start), Chain(backward, compose(reversed_steps(above), backward))
+        chains = [Chain(forward, start)]
+        for order in reverse:
+            backward = self._plan(order, attack=False)
+            chains.append(Chain(backward, compose(order, backward)))
+        return chains
 
     def _plan(self, steps: Steps, *, attack: bool) -> Plan:
         """Grids that suit twice the run."""

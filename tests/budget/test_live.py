@@ -49,6 +49,18 @@ def test_cyclic_stages_are_tallied_too(tallied):
     assert sum(answer is not None for answer in tallied) > 3
 
 
+def test_a_tally_of_symmetric_steps_ends_at_one_whose_orders_differ(tallied):
+    accountant = dpcalc.Accountant()
+    for step in range(20):
+        accountant.step(sigma=30 - step / 10, q=1)
+        accountant.epsilon()
+    assert tallied[-1] is not None
+    before = len(tallied)
+    accountant.step(sigma=6, dataset_size=100, batch_size=20, sampling="truncated", max_batch_size=60)
+    _assert_true(accountant)
+    assert tallied[before] is None
+
+
 def _warm():
     accountant = dpcalc.Accountant()
     for step in range(22):
