@@ -74,7 +74,8 @@ def _cnn(shape: Sequence[int], convolutions: Sequence[int], dense: int, outputs:
 
 class MeanOverTime(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
-        return x.mT.mean(dim=1)  # This way round, its gradient has the channels last.
+        # This way round, its gradient has the channels last. That of `mean` would divide every value.
+        return x.mT.sum(dim=1) / x.shape[2]
 
 
 def _cnn1d(channels: int, outputs: int) -> nn.Module:
