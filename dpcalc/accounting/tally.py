@@ -32,6 +32,7 @@ class Tally:
         self._chains: list[Chain] | None = None
         """One for each order of the pairs that differs."""
         self._steps_left = math.inf
+        """Until a run that `contour` could not answer has doubled, and it is worth another try."""
         self._excess = 0.0
 
     @quietly()
@@ -43,17 +44,20 @@ class Tally:
         if math.isinf(analysis.mu) or bounds.suits_rdp(run) or not (self._chains or self._growing or trains):
             return None
         sampled = SampledRun.of(analysis.others, analysis.mu)
-        if sampled and self._chains is None:
-            growing = self._growing or Growing(self._question.delta, self._tolerance)
+        if self._growing:
+            found = self._growing.add(sampled) if sampled else None
+            return found.upper if found else None
+        if sampled and sampled.size and self._chains is None:
+            growing = Growing(self._question.delta, self._tolerance)
             if found := growing.add(sampled):
                 self._growing = growing
                 return found.upper
             self._steps_left = sampled.size
         elif sampled:
             self._steps_left -= sampled.size
-            if self._steps_left < 0:  # A run that was too short for the quicker engine has doubled.
+            if self._steps_left < 0:
                 return None
-        return self._on_grids(analysis.steps) if analysis.steps and not self._growing else None
+        return self._on_grids(analysis.steps) if analysis.steps else None
 
     def _on_grids(self, steps: Steps) -> float | None:
         try:

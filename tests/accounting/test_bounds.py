@@ -43,6 +43,7 @@ def draw(seed):
 @pytest.mark.parametrize(
     "row", ROWS, ids=lambda row: f"{row['group']}-{row['q']}-{row['sigma']}-{row['delta']}"
 )
+@pytest.mark.usefixtures("either_engine")
 def test_reference_rows(row):
     found = bounds.epsilon(run_of(row["q"], row["sigma"], row["steps"]), row["delta"], TOLERANCE)
     assert found.upper >= row["at_least"]
@@ -52,6 +53,7 @@ def test_reference_rows(row):
 
 
 @pytest.mark.parametrize("row", [row for row in ROWS[::6] if row["at_least"]])
+@pytest.mark.usefixtures("either_engine")
 def test_delta_at_the_reference_epsilon(row):
     run = run_of(row["q"], row["sigma"], row["steps"])
     found = bounds.delta(run, row["at_least"], TOLERANCE)
@@ -88,6 +90,7 @@ def test_monotone_in_every_input_and_under_rdp(seed):
         (0.999, 1e6, 10**8, 2e-9),
     ],
 )
+@pytest.mark.usefixtures("either_engine")
 def test_corners_with_lumps_or_tiny_losses_converge(q, sigma, steps, delta):
     found = bounds.epsilon(run_of(q, sigma, steps), delta, TOLERANCE)
     assert 0 < found.lower <= found.upper <= found.lower * (1 + TOLERANCE)

@@ -75,6 +75,7 @@ def test_the_central_limit_for_batches_of_fixed_size(row):
 
 
 @rows("pld")
+@pytest.mark.usefixtures("either_engine")
 def test_the_default_accountant(row):
     if row["quantity"] == "delta":
         ours = METHODS["pld"].delta(run_of(row), row["epsilon"], 5e-4)

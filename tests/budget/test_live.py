@@ -40,6 +40,22 @@ def test_every_answer_is_a_tight_bound(q, sigma, unit, tallied):
     assert sum(answer is not None for answer in tallied) > 30
 
 
+@pytest.mark.usefixtures("either_engine")
+def test_a_long_schedule_and_releases_between_its_steps_keep_one_tally(tallied):
+    accountant = dpcalc.Accountant()
+    for step in range(300):
+        accountant.step(sigma=2 - step / 5000, q=0.02)
+    accountant.epsilon()
+    for step in range(5):
+        accountant.step(sigma=1.94 - step / 5000, q=0.02)
+        accountant.epsilon()
+        accountant.record(mechanism="gaussian", sigma=60)
+        accountant.epsilon()
+    assert len(tallied) == 10
+    assert None not in tallied
+    _assert_true(accountant)
+
+
 def test_cyclic_stages_are_tallied_too(tallied):
     accountant, sampler = dpcalc.Accountant(), Cyclic(200, 10, bands=2)
     for epoch in range(24):
@@ -81,6 +97,7 @@ def _warm():
         {"mechanism": "epsilon-delta", "epsilon": 0.01, "delta": 5e-6},
     ],
 )
+@pytest.mark.usefixtures("either_engine")
 def test_a_stage_unlike_the_earlier_ones_is_counted(stage, tallied):
     accountant = _warm()
     assert tallied[-1] is not None
@@ -88,6 +105,7 @@ def test_a_stage_unlike_the_earlier_ones_is_counted(stage, tallied):
     _assert_true(accountant)
 
 
+@pytest.mark.usefixtures("either_engine")
 def test_a_far_larger_stage_is_not_put_on_the_earlier_ones_grids():
     accountant = dpcalc.Accountant()
     for step in range(19):

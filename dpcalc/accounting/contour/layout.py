@@ -50,9 +50,9 @@ class _Chernoff(NamedTuple):
 
 
 def for_delta(run: SampledRun, delta: float, slack: float, *, room: int = 0) -> Layout | None:
-    """Each kind of error is aimed at `slack` times delta. None where that would take too much work.
+    """For a run with sampled steps. Each error is aimed at `slack` times delta; None if that is too dear.
 
-    `room` lowers the tilts by so many rungs, which suits a run that is yet to grow.
+    `room` lowers the tilts by so many places in `_TILTS`, which suits a run that is yet to grow.
     """
     log_odds, log_error = -math.log(delta), -math.log(slack) - math.log(delta)
     z, tilts, log_bounds, deviation, rise = _chernoff(run, log_odds, log_error)
@@ -60,9 +60,11 @@ def for_delta(run: SampledRun, delta: float, slack: float, *, room: int = 0) -> 
     best = int(epsilons.argmin())
     if not room < best < len(tilts) - 2 or not epsilons[best] > 0:
         return None
-    # A tilt under the best gives rare large losses less weight. The answer lies a little under the bound.
+    # A tilt under the best gives rare large losses less weight. The answer lies one to three `scale`s
+    # under Chernoff's bound.
     chosen = best - 1 - room
     tilt, bound, scale = float(tilts[chosen]), float(epsilons[best]), 1 / float(tilts[best])
+    # The period must be long enough to damp this excess over the error that is allowed.
     log_excess = log_bounds - tilts * (bound - 3 * scale) + log_error
     steep = slice(chosen + 1, best if room else None)
     periods = np.fmin(log_excess[steep] / (tilts[steep] - tilt), np.inf)
@@ -73,27 +75,27 @@ def for_delta(run: SampledRun, delta: float, slack: float, *, room: int = 0) -> 
     [cancelled] = damping.cancelled(run, np.array([1 + tilt]), low, high, ladder)
     # The bounds have a factor of about 1 / (e (1 + tilt)) that the transform lacks.
     log_factor = math.log1p(tilt) + 1
-    over_total = math.exp(-max(float(log_bounds[chosen]) + log_factor, 0) / run.size)
-    decay = cancelled * over_total + (run.mu * ladder) ** 2 / 2 + np.log(ladder)
+    over_total = math.exp(-max(float(log_bounds[chosen]) + log_factor, 0) / run.size) / run.size
+    fall = -run.size * np.log1p(np.maximum(cancelled * -over_total, -0.9))
+    decay = fall + (run.mu * ladder) ** 2 / 2 + np.log(ladder)
     rung = int(decay.searchsorted(float(log_excess[chosen]) + log_factor))
     if rung == len(ladder):
         return None
 
     last, steeper_tilt = float(ladder[rung]), float(tilts[steep][steeper])
     # The integrand has singularities pi / shift off the real line, and turns as the loss rises.
-    place = (z - low) * max(1 / 7, run.largest_shift / 5) + rise * (
-        math.hypot(last, steeper_tilt) / _RADIANS_A_PANEL
-    )
-    panels, frequencies = math.ceil(place[-1]), math.ceil(last / spacing) + 1
+    for_turns = rise * (math.hypot(last, steeper_tilt) / _RADIANS_A_PANEL)
+    panels_by_z = (z - low) * max(1 / 7, run.largest_shift / 5) + for_turns
+    panels, frequencies = math.ceil(panels_by_z[-1]), math.ceil(last / spacing) + 1
     work = len(run.rows.counts) * panels * len(NODES) * (frequencies + _WORK_A_NODE)
-    if work > _WORK_A_PAIR * (3 + run.unlike):
+    if work > _WORK_A_PAIR * (3 + run.pairs_on_grids):
         return None
     return Layout(
         tilt=tilt,
         steeper_tilt=steeper_tilt,
         spacing=spacing,
         frequencies=frequencies,
-        edges=np.interp(np.arange(panels + 1) * (place[-1] / panels), place, z),
+        edges=np.interp(np.arange(panels + 1) * (panels_by_z[-1] / panels), panels_by_z, z),
         epsilon=bound - scale,
     )
 

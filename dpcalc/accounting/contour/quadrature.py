@@ -55,7 +55,10 @@ class Rule:
         self.values_a_row = len(z) * self._side
 
     def integrals(self, rows: Rows) -> tuple[Array, Complex, Array]:
-        """For each power and row: about the first integral; each one over that; and their error."""
+        """For each power and row: the total, the integrals divided by it, and a bound on their error.
+
+        The total is the computed integral at frequency 0. The others are taken for two powers only.
+        """
         loss = rows.loss(self._z)
         weights = np.exp(self._powers * loss) * self._density
         totals = weights.sum(axis=2)
@@ -63,11 +66,12 @@ class Rule:
         sizes = (weights * np.abs(loss)).sum(axis=2)
         q, shift = rows.q[:, 0], rows.shift[:, 0]
         # A node is off by 5 units of the reach, and the loss has a slope of at most shift (q + |loss|).
+        # The rest of its error is relative, and log1p magnifies that by at most 1 / (1 - q).
         of_loss = 10 * shift * (self._reach + shift) * (q + sizes) + 16 * sizes / (1 - q)
-        # The density, the sum over the nodes, and the powers of the turn.
+        # The errors of the density, the sum over the nodes, and the powers of the turn.
         of_rest = 6 * self._reach**2 + 4 * len(self._z) + 16 * self._frequencies
         errors = UNIT * (self._modulus * of_loss + of_rest) + self._rule_error(rows) / totals
-        return totals, self._turned(weights, loss), errors
+        return totals, self._turned(weights[:2], loss), errors
 
     def _turned(self, weights: Array, loss: Array) -> Complex:
         """The sums of weights exp(i frequency loss). Two short tables of powers stand for one long one."""
@@ -84,7 +88,7 @@ class Rule:
         height, nearest = _SHORT_AXIS * halves, np.maximum(np.abs(centres) - _LONG_AXIS * halves, 0)
         angle = rows.shift * height
         # How far the loss can be from its value on the real line. At an angle of pi it has a singularity.
-        moved = np.where(angle < 3, angle * -np.expm1(np.log1p(-rows.q) - right) / np.cos(angle / 2), np.inf)
+        moved = np.where(angle < 3, height * rows.slope(right) / np.cos(angle / 2), np.inf)
         logs = np.maximum(self._powers * left, self._powers * right) + self._modulus * moved
         return np.asarray(np.exp(logs + (height**2 - nearest**2) / 2) @ halves * _RULE_ERROR)
 

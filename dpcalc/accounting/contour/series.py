@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from dpcalc.accounting.contour.transform import Transform
-from dpcalc.accounting.pld.losses import UNIT
+from dpcalc.accounting.pld.losses import TINY, UNIT
 from dpcalc.accounting.pld.query import UNDERFLOW, log_chernoff_factor
 
 
@@ -14,7 +14,7 @@ class Series:
 
     def __init__(self, transform: Transform) -> None:
         self._layout = layout = transform.layout
-        self._outside, last, half = transform.outside, transform.last, transform.variance / 2
+        self._cut_off, last, half_variance = transform.cut_off, transform.last, transform.variance / 2
         tilt, steeper = layout.tilt, layout.steeper_tilt
         self._turns = np.arange(layout.frequencies) * (1j * layout.spacing)
         self._modulus = steeper + 1 + last
@@ -23,34 +23,37 @@ class Series:
         s = tilt + self._turns
         kernel = (layout.spacing / math.pi) / (s * (s + 1))
         kernel[0] /= 2
-        self._size = float(np.abs(kernel).sum())
+        self._kernel_sum = float(np.abs(kernel).sum())
         # The reversed order's losses have the other sign.
         logs = np.array([transform.logs[0], transform.logs[1].conj()])
-        self._terms = np.exp(logs + half * self._turns * (s + tilt + 1) if half else logs) * kernel
+        if half_variance:
+            logs += half_variance * self._turns * (s + tilt + 1)
+        self._terms = np.exp(logs) * kernel
 
         log_scales, errors, falls = transform.bounds()
-        errors = [each + 48 * UNIT * (layout.frequencies + half * self._modulus**2) for each in errors]
-        self._log_scales = [each + half * tilt * (tilt + 1) for each in log_scales[:2]]
-        self._log_steeper = log_scales[2] + half * steeper * (steeper + 1) + errors[2]
+        rounding = 48 * UNIT * (layout.frequencies + half_variance * self._modulus**2)
+        errors = [each + rounding for each in errors]
+        self._log_scales = [each + half_variance * tilt * (tilt + 1) for each in log_scales[:2]]
+        self._log_steeper = log_scales[2] + half_variance * steeper * (steeper + 1) + errors[2]
+        # Of the terms that are kept, and of all those past the last frequency.
         self._errors = [
-            self._size * error * _exp(error) + _exp(error - fall - half * last**2) / (math.pi * last)
-            for error, fall in zip(errors[:2], falls[:2], strict=True)
+            self._kernel_sum * error * _exp(error)
+            + _exp(error - fall - half_variance * last**2) / (math.pi * last)
+            for error, fall in zip(errors[:2], falls, strict=True)
         ]
 
     def above(self, epsilon: float) -> float:
         """At least the true delta, in both orders. What wraps around the period only adds to the series."""
         first, second = (value + error for value, error in self._sums(epsilon))
         larger = math.nan if math.isnan(first + second) else max(first, second)
-        return (larger + self._outside) * (1 + 4 * UNIT)
+        return (larger + self._cut_off) * (1 + 4 * UNIT)
 
     def below(self, epsilon: float) -> float:
         """At most the true delta."""
         value, error = self._sums(epsilon)[0]
         tilt, steeper, period = self._layout.tilt, self._layout.steeper_tilt, math.tau / self._layout.spacing
         chernoff = _exp(self._log_steeper + log_chernoff_factor(steeper) - steeper * epsilon)
-        wrapped = 1 / math.expm1(min(tilt * period, 700)) + chernoff / math.expm1(
-            min((steeper - tilt) * period, 700)
-        )
+        wrapped = _geometric_sum(tilt * period) + chernoff * _geometric_sum((steeper - tilt) * period)
         return value - error - 1.01 * wrapped
 
     def root(self, delta: float, epsilon: float, accuracy: float) -> float:
@@ -73,10 +76,16 @@ class Series:
         sums = []
         for value, log_scale, error in zip(values, self._log_scales, self._errors, strict=True):
             scale = _exp(log_scale - self._layout.tilt * epsilon)
-            rounding = 8 * UNIT * self._size * (abs(log_scale) + self._modulus * epsilon)
-            sums.append((scale * value, scale * 1.01 * (error + rounding) + UNDERFLOW))
+            rounding = 8 * UNIT * self._kernel_sum * (abs(log_scale) + self._modulus * abs(epsilon))
+            # TINY keeps a huge error from vanishing with a scale that has underflowed.
+            sums.append((scale * value, (scale + TINY) * 1.01 * (error + rounding) + UNDERFLOW))
         return sums
 
 
 def _exp(exponent: float) -> float:
     return math.inf if exponent > 700 else math.exp(exponent)
+
+
+def _geometric_sum(rate: float) -> float:
+    """At least the sum of exp(-rate j) over j = 1, 2 and so on."""
+    return 1 / math.expm1(min(rate, 700))

@@ -1,5 +1,6 @@
 """A run as arrays: sampled steps, a row for each kind, and one Gaussian mechanism."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +13,6 @@ from dpcalc.accounting.pld.losses import Array, Steps
 # The margins for rounding hold up to these.
 _MOST_Q = 0.9
 _MOST_SHIFT = 3.0
-_BANDS_A_RATE = 200
 _VALUES_AT_ONCE = 50_000
 
 
@@ -27,6 +27,10 @@ class Rows(NamedTuple):
         """Each row's loss at the outcomes `z`. It rises with z."""
         return np.log1p(self.q * np.expm1(self.shift * (z - self.shift / 2)))
 
+    def slope(self, loss: Array) -> Array:
+        """How fast the loss rises with z, where it is `loss`."""
+        return self.shift * -np.expm1(np.log1p(-self.q) - loss)
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class SampledRun:
@@ -37,26 +41,25 @@ class SampledRun:
     draws: float
     """How many of them read the record, on average."""
     largest_shift: float
-    unlike: int
-    """About how many pairs are left once `schedules` has joined those that share a rate."""
+    pairs_on_grids: float
+    """About how many pairs' work `pld` would have, once `schedules` has joined those that share a rate."""
 
     @classmethod
     def of(cls, steps: Steps, mu: float) -> "SampledRun | None":
-        """None unless there are steps, and this package knows them all."""
+        """None unless this package knows all the steps."""
         table = [(pair.q, pair.shift, count) for pair, count in steps if isinstance(pair, Sampled)]
-        if not table or len(table) < len(steps):
+        if len(table) < len(steps) or any(q > _MOST_Q or shift > _MOST_SHIFT for q, shift, _ in table):
             return None
-        rates, shifts, counts = zip(*table, strict=True)
-        if max(rates) > _MOST_Q or max(shifts) > _MOST_SHIFT:
-            return None
-        columns = np.array(table)
+        shifts = [shift for _, shift, _ in table]
+        spread = math.log(max(shifts) / min(shifts)) if shifts else 0
+        columns = np.array(table).reshape(-1, 3)
         return cls(
             rows=Rows(columns[:, :1], columns[:, 1:2], columns[:, 2]),
             mu=mu,
-            size=sum(counts),
+            size=sum(count for _, _, count in table),
             draws=sum(q * count for q, _, count in table),
-            largest_shift=max(shifts),
-            unlike=min(len(table), _BANDS_A_RATE * len(set(rates))),
+            largest_shift=max(shifts, default=0),
+            pairs_on_grids=min(len(table), len({q for q, _, _ in table}) * (200 + 15_000 * spread)),
         )
 
     def in_parts(self, values_a_row: int) -> Iterator[Rows]:

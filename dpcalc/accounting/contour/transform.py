@@ -12,22 +12,24 @@ from dpcalc.accounting.pld.losses import UNIT
 
 
 class Transform:
-    """Each array has an entry for the first order, one for the reversed, and one for the steeper tilt."""
+    """Arrays have an entry for the first order, one for the reversed, and some one for the steeper tilt."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         # E[exp(tilt * loss)] is the mean of exp(power * loss) without the record.
         self._powers = np.array([1 + layout.tilt, -layout.tilt, 1 + layout.steeper_tilt])
         self._rule = Rule(self._powers, layout.spacing, layout.frequencies, layout.edges)
-        self._log_scales, self._errors, self._largest, self._cancelled = np.zeros((4, 3))
+        self._log_scales, self._errors, self._largest = np.zeros((3, 3))
+        """Over the steps: the sum of ln(total), the sum of the errors, and the largest total."""
+        self._cancelled = np.zeros(2)
         self._size = self._parts = self._longest_part = 0.0
-        self.logs = np.zeros((3, layout.frequencies), np.complex128)
-        """At each frequency, the logarithm of the sampled steps' product over its scale."""
+        self.logs = np.zeros((2, layout.frequencies), np.complex128)
+        """For each order and frequency, the logarithm of the sampled steps' product over its scale."""
         self.last = layout.spacing * (layout.frequencies - 1)
         """The highest of the frequencies."""
         self.variance = 0.0
         """Of the Gaussian mechanisms, which need no quadrature."""
-        self.outside = 0.0
+        self.cut_off = 0.0
         """At least the chance, with the record or without, that some step's outcome is cut off."""
 
     def add(self, run: SampledRun) -> None:
@@ -41,20 +43,21 @@ class Transform:
             self._parts += 1
             self._longest_part = max(self._longest_part, len(rows.counts))
         low, high = float(self.layout.edges[0]), float(self.layout.edges[-1])
-        self._cancelled += damping.cancelled(run, self._powers, low, high, np.array([self.last]))[:, 0]
+        self._cancelled += damping.cancelled(run, self._powers[:2], low, high, np.array([self.last]))[:, 0]
         noise_alone = run.size * (_normal_tail(-low) + _normal_tail(high))
-        self.outside += 1.01 * (noise_alone + run.draws * _normal_tail(high - run.largest_shift))
+        self.cut_off += 1.01 * (noise_alone + run.draws * _normal_tail(high - run.largest_shift))
         if run.mu:
             self.variance = math.nextafter(self.variance + run.mu**2, math.inf)
             self._errors += 4 * UNIT * self.variance * (self.last + self.layout.steeper_tilt + 1) ** 2
         self._size += run.size
 
     def bounds(self) -> tuple[list[float], list[float], list[float]]:
-        """ln of the scale; the sum of the steps' relative errors; and the fall of ln(modulus) by `last`."""
+        """ln of the scale, the sum of the steps' relative errors, and how far ln(modulus) falls by `last`."""
         # The logarithms and their sums err as if each step's value did. A term is added up in its part first.
         additions = self._longest_part + self._parts
         of_sums = UNIT * self._size * (additions + 17) * (8 + np.abs(np.log(self._largest)))
-        fall = self._cancelled / self._largest
+        # The steps' moduli have a product of at most their mean to the power of their number.
+        fall = -self._size * np.log1p((self._errors[:2] - self._cancelled / self._largest[:2]) / self._size)
         return self._log_scales.tolist(), (self._errors + of_sums).tolist(), fall.tolist()
 
 

@@ -8,10 +8,10 @@ import mpmath
 import numpy as np
 import pytest
 
+from dpcalc.accounting import gaussian
 from dpcalc.accounting.contour import answers, damping, layout, quadrature
 from dpcalc.accounting.contour.series import Series
 from dpcalc.accounting.contour.steps import SampledRun
-from dpcalc.accounting.contour.transform import Transform
 from dpcalc.accounting.floats import quietly
 from dpcalc.accounting.pairs import sgd
 from dpcalc.accounting.pld import search
@@ -69,42 +69,63 @@ def test_a_steps_integrals_are_within_their_error(q, shift, tilt, spacing, panel
             assert abs(exact / totals[order, 0] - values[order, 0, k]) <= errors[order, 0] <= most_error
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(30))
 def test_what_is_said_to_cancel_does_at_every_higher_frequency(seed):
     rng = random.Random(seed)
     q, shift = _log_uniform(rng, 1e-4, 0.9), _log_uniform(rng, 0.02, 3)
     run = SampledRun.of(_steps((q, shift, 1)), 0)
     z = np.linspace(-7, 4, 40_001)
     [loss] = run.rows.loss(z)
-    tilt, frequency = rng.uniform(0, 3) / loss[-1], _log_uniform(rng, 1, 200) / (loss[-1] - loss[0])
+    tilt, frequency = _log_uniform(rng, 0.1, 30) / loss[-1], _log_uniform(rng, 1, 200) / (loss[-1] - loss[0])
     powers = np.array([1 + tilt, -tilt])
     for power, [cancelled] in zip(
         powers, damping.cancelled(run, powers, -7, 4, np.array([frequency])), strict=True
     ):
         weights = np.exp(power * loss - z * z / 2) * (z[1] - z[0]) / math.sqrt(math.tau)
         kept = max(abs(weights @ np.exp(1j * frequency * times * loss)) for times in (1, 1.1, 1.5, 2, 4, 9))
-        assert 0 < cancelled <= weights.sum() - kept
+        assert 0 <= cancelled <= weights.sum() - kept
+
+
+@pytest.mark.parametrize(("q", "shift", "tilt"), [(0.01, 0.02, 1e4), (0.1, 0.2, 40), (0.5, 0.5, 1)])
+def test_the_slabs_follow_the_tilt_and_fill_most_of_the_mass(q, shift, tilt):
+    run, z = SampledRun.of(_steps((q, shift, 1)), 0), np.linspace(-8, 8, 1001)
+    powers = np.array([1 + tilt, -tilt])
+    totals = np.exp(powers[:, None] * run.rows.loss(z) - z * z / 2).sum(axis=1) * 0.016 / math.sqrt(math.tau)
+    shares = damping.cancelled(run, powers, -8, 8, np.array([1e15]))[:, 0] / totals
+    assert 0.6 < shares.min() <= shares.max() < 1
+
+
+@pytest.mark.parametrize("frequencies", [5, 20, 60])
+def test_the_fall_holds_for_a_product_of_unlike_steps(frequencies):
+    run = SampledRun.of(_steps((0.1, 0.2, 3), (0.3, 0.3, 2), (1e-6, 0.1, 1)), 0)
+    chosen = layout.Layout(
+        tilt=9, steeper_tilt=10, spacing=3, frequencies=200, edges=np.linspace(-6, 6, 60), epsilon=0
+    )
+    long, short = (
+        answers._transform(run, chosen),
+        answers._transform(run, replace(chosen, frequencies=frequencies)),
+    )
+    for logs, fall in zip(long.logs, short.bounds()[2], strict=True):
+        assert logs.real[frequencies - 1 :].max() <= -fall < 0
 
 
 def _exact_deltas(q, shift, mu, epsilon):
     """Of one sampled step and a Gaussian mechanism, in both orders."""
 
-    def gaussian(x):
+    def curve(x):
         return mp.ncdf(mu / 2 - x / mu) - mp.exp(x) * mp.ncdf(-mu / 2 - x / mu)
 
     def first(z):
-        return mp.npdf(z) * mp.exp(_loss(q, shift, z)) * gaussian(epsilon - _loss(q, shift, z))
+        return mp.npdf(z) * mp.exp(_loss(q, shift, z)) * curve(epsilon - _loss(q, shift, z))
 
     def second(z):
-        return mp.npdf(z) * gaussian(epsilon + _loss(q, shift, z))
+        return mp.npdf(z) * curve(epsilon + _loss(q, shift, z))
 
     return [mp.quad(order, mp.linspace(-12, 15, 7), method="gauss-legendre") for order in (first, second)]
 
 
 def _series(run, chosen):
-    transform = Transform(chosen)
-    transform.add(run)
-    return Series(transform)
+    return Series(answers._transform(run, chosen))
 
 
 @pytest.mark.parametrize(("q", "shift", "mu"), [(0.2, 1, 0.5), (0.01, 2, 0.3), (0.8, 0.5, 2)])
@@ -127,11 +148,58 @@ def test_the_series_encloses_the_exact_delta_under_any_layout(q, shift, mu):
         *(replace(good, frequencies=count) for count in range(2, good.frequencies, 2)),
         *(replace(good, spacing=good.spacing * times) for times in (1.5, 2, 3, 5, 9)),
         *(replace(good, edges=np.linspace(-4, high, 12)) for high in (4, 5, 6)),
+        *(replace(good, edges=np.linspace(low, 10, 20)) for low in (-1, 1)),
+        *(replace(good, edges=np.linspace(-8, 10, count)) for count in (2, 3, 4, 6)),
         *(replace(good, tilt=good.tilt / times) for times in (2, 4, 8)),
     ]
     for chosen in poor:
         series = _series(run, chosen)
-        assert series.below(good.epsilon) <= first <= series.above(good.epsilon)
+        assert not series.below(good.epsilon) > first  # NaN is no claim.
+        assert not series.above(good.epsilon) < first
+
+
+def test_the_reversed_order_counts_where_it_is_the_larger():
+    run = SampledRun.of(_steps((0.2, 1.5, 1)), 0.5)
+    first, second = _exact_deltas(0.2, 1.5, 0.5, -0.5)
+    series = _series(run, layout.for_delta(run, 0.1, 1e-8))
+    assert first * 1.01 < second <= series.above(-0.5) < second * 1.001
+
+
+@pytest.mark.parametrize("q", [0.1, 0.3, 0.5, 0.7])
+def test_the_rounding_of_a_billion_steps_is_counted(q):
+    """With so small a shift, the run is a Gaussian mechanism to nine digits."""
+    run, mu = SampledRun.of(_steps((q, 1e-6, 10**9)), 0), q * 1e-6 * math.sqrt(1e9)
+    chosen = layout.for_delta(run, 1e-5, 1e-14)
+    series, exact = _series(run, chosen), gaussian.delta(mu, chosen.epsilon).upper
+    assert (
+        series.below(chosen.epsilon) < exact * (1 - 1e-8) < exact * (1 + 1e-8) < series.above(chosen.epsilon)
+    )
+
+
+@pytest.mark.parametrize("order", [0, 1])
+@pytest.mark.parametrize("fault", [math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("part", ["_errors", "_cancelled"])
+def test_an_overflow_in_either_order_gives_no_answer(part, fault, order):
+    run = SampledRun.of(_steps((0.01, 0.5, 1000)), 0)
+    chosen = layout.for_delta(run, 1e-6, 1e-5)
+    transform = answers._transform(run, chosen)
+    assert answers._enclosed(transform, 1e-6, 5e-4, chosen.epsilon)
+    getattr(transform, part)[order] = fault
+    assert answers._enclosed(transform, 1e-6, 5e-4, chosen.epsilon) is None
+
+
+@pytest.mark.parametrize("off", [0.999, 1.001])
+def test_a_wrong_root_gives_no_answer(off, monkeypatch):
+    root = Series.root
+    monkeypatch.setattr(Series, "root", lambda *arguments: root(*arguments) * off)
+    assert answers.epsilon(SampledRun.of(_steps((0.01, 0.5, 1000)), 0), 1e-6, 5e-4) is None
+
+
+@pytest.mark.parametrize(("q", "shift", "count"), [(0.08, 0.3, 15), (0.14, 0.12, 13), (1e-3, 0.1, 12)])
+def test_a_dozen_steps_with_much_noise_get_an_answer(q, shift, count):
+    steps = _steps((q, shift, count))
+    found, other = answers.epsilon(SampledRun.of(steps, 0), 1e-6, 5e-4), search.epsilon(steps, 1e-6, 2e-5)
+    assert max(found.lower, other.lower) <= min(found.upper, other.upper)
 
 
 def test_the_answers_agree_with_pld_and_most_everyday_runs_get_one():
