@@ -56,6 +56,7 @@ def test_the_rule_is_gauss_and_legendres_to_the_last_digit():
         (0.9, 3, 0.01, 0.05, 14, 1e-11),
         (0.01, 1, 3, 3.4, 4, math.inf),  # Too few panels for the last frequency, so the rule's error shows.
         (0.3, 0.3, 3, 1, 1, math.inf),
+        (0.5, 0.01, 1, 2400, 8, math.inf),
     ],
 )
 def test_a_steps_integrals_are_within_their_error(q, shift, tilt, spacing, panels, most_error):
@@ -74,12 +75,13 @@ def test_what_is_said_to_cancel_does_at_every_higher_frequency(seed):
     rng = random.Random(seed)
     q, shift = _log_uniform(rng, 1e-4, 0.9), _log_uniform(rng, 0.02, 3)
     run = SampledRun.of(_steps((q, shift, 1)), 0)
-    z = np.linspace(-7, 4, 40_001)
+    low, high = rng.choice([(-7, 4), (-4, -1)])
+    z = np.linspace(low, high, 20_001)
     [loss] = run.rows.loss(z)
     tilt, frequency = _log_uniform(rng, 0.1, 30) / loss[-1], _log_uniform(rng, 1, 200) / (loss[-1] - loss[0])
     powers = np.array([1 + tilt, -tilt])
     for power, [cancelled] in zip(
-        powers, damping.cancelled(run, powers, -7, 4, np.array([frequency])), strict=True
+        powers, damping.cancelled(run, powers, low, high, np.array([frequency])), strict=True
     ):
         weights = np.exp(power * loss - z * z / 2) * (z[1] - z[0]) / math.sqrt(math.tau)
         kept = max(abs(weights @ np.exp(1j * frequency * times * loss)) for times in (1, 1.1, 1.5, 2, 4, 9))
@@ -150,12 +152,22 @@ def test_the_series_encloses_the_exact_delta_under_any_layout(q, shift, mu):
         *(replace(good, edges=np.linspace(-4, high, 12)) for high in (4, 5, 6)),
         *(replace(good, edges=np.linspace(low, 10, 20)) for low in (-1, 1)),
         *(replace(good, edges=np.linspace(-8, 10, count)) for count in (2, 3, 4, 6)),
+        *(replace(good, tilt=3, steeper_tilt=4, spacing=spacing) for spacing in (1, 2, 3)),
         *(replace(good, tilt=good.tilt / times) for times in (2, 4, 8)),
     ]
     for chosen in poor:
         series = _series(run, chosen)
         assert not series.below(good.epsilon) > first  # NaN is no claim.
         assert not series.above(good.epsilon) < first
+
+
+def test_an_outcome_that_the_record_pushes_past_the_cut_off_is_counted():
+    run = SampledRun.of(_steps((0.5, 2, 3)), 0)
+    chosen = layout.Layout(
+        tilt=1, steeper_tilt=2, spacing=1, frequencies=2, edges=np.linspace(-6, 6, 9), epsilon=0
+    )
+    inside = (mp.ncdf(6) - mp.ncdf(-6) + mp.ncdf(4) - mp.ncdf(-8)) / 2
+    assert 1 - inside**3 <= answers._transform(run, chosen).cut_off < 2 * (1 - inside**3)
 
 
 def test_the_reversed_order_counts_where_it_is_the_larger():
