@@ -60,12 +60,13 @@ def for_delta(run: SampledRun, delta: float, slack: float, *, room: int = 0) -> 
     best = int(epsilons.argmin())
     if not room < best < len(tilts) - 2 or not epsilons[best] > 0:
         return None
-    # A tilt under the best gives rare large losses less weight. The answer lies one to three `scale`s
-    # under Chernoff's bound.
-    chosen = best - 1 - room
+    chosen = best - 1 - room  # A tilt under the best gives rare large losses less weight.
     tilt, bound, scale = float(tilts[chosen]), float(epsilons[best]), 1 / float(tilts[best])
+    # The answer lies a few `scale`s under Chernoff's bound. With a heavy tail it is nearer a normal loss's.
+    if_normal = deviation * (deviation / 2 + _reach(log_odds + math.log(min(deviation, 1) / 4)))
+    least = min(bound - 3 * scale, if_normal + 4 * scale)
     # The period must be long enough to damp this excess over the error that is allowed.
-    log_excess = log_bounds - tilts * (bound - 3 * scale) + log_error
+    log_excess = log_bounds - tilts * least + log_error
     steep = slice(chosen + 1, best if room else None)
     periods = np.fmin(log_excess[steep] / (tilts[steep] - tilt), np.inf)
     steeper = int(periods.argmin())
@@ -75,8 +76,8 @@ def for_delta(run: SampledRun, delta: float, slack: float, *, room: int = 0) -> 
     [cancelled] = damping.cancelled(run, np.array([1 + tilt]), low, high, ladder)
     # The bounds have a factor of about 1 / (e (1 + tilt)) that the transform lacks.
     log_factor = math.log1p(tilt) + 1
-    over_total = math.exp(-max(float(log_bounds[chosen]) + log_factor, 0) / run.size) / run.size
-    fall = -run.size * np.log1p(np.maximum(cancelled * -over_total, -0.9))
+    all_totals = run.size * math.exp(min(max(float(log_bounds[chosen]) + log_factor, 0) / run.size, 700))
+    fall = -run.size * np.log1p(np.maximum(cancelled / -all_totals, -0.9))
     decay = fall + (run.mu * ladder) ** 2 / 2 + np.log(ladder)
     rung = int(decay.searchsorted(float(log_excess[chosen]) + log_factor))
     if rung == len(ladder):
@@ -96,7 +97,7 @@ def for_delta(run: SampledRun, delta: float, slack: float, *, room: int = 0) -> 
         spacing=spacing,
         frequencies=frequencies,
         edges=np.interp(np.arange(panels + 1) * (panels_by_z[-1] / panels), panels_by_z, z),
-        epsilon=bound - scale,
+        epsilon=least + 2 * scale,
     )
 
 

@@ -65,7 +65,7 @@ class Series:
             if not (value > 0 and slope > 0):
                 break
             step: float = (math.log(value / delta) + self._log_scales[0] - tilt * epsilon) * value / slope
-            epsilon += step
+            epsilon += max(step, -epsilon / 2)  # A heavy tail makes it overshoot.
             if abs(step) < math.sqrt(accuracy) * epsilon:  # What is left is about the last step squared.
                 return epsilon
         return 0.0

@@ -52,6 +52,7 @@ class SampledRun:
             return None
         shifts = [shift for _, shift, _ in table]
         spread = math.log(max(shifts) / min(shifts)) if shifts else 0
+        pairs_a_rate = 200 + 15_000 * spread  # As timed. The wider the shifts' spread, the more bands.
         columns = np.array(table).reshape(-1, 3)
         return cls(
             rows=Rows(columns[:, :1], columns[:, 1:2], columns[:, 2]),
@@ -59,11 +60,13 @@ class SampledRun:
             size=sum(count for _, _, count in table),
             draws=sum(q * count for q, _, count in table),
             largest_shift=max(shifts, default=0),
-            pairs_on_grids=min(len(table), len({q for q, _, _ in table}) * (200 + 15_000 * spread)),
+            pairs_on_grids=min(len(table), len({q for q, _, _ in table}) * pairs_a_rate),
         )
 
     def in_parts(self, values_a_row: int) -> Iterator[Rows]:
         """The rows, so few at a time that arrays of this width stay in the processor's cache."""
         most = max(_VALUES_AT_ONCE // values_a_row, 1)
-        for start in range(0, len(self.rows.counts), most):
-            yield Rows(*(column[start : start + most] for column in self.rows))
+        q, shift, counts = self.rows
+        for start in range(0, len(counts), most):
+            part = slice(start, start + most)
+            yield Rows(q[part], shift[part], counts[part])

@@ -12,7 +12,7 @@ from dpcalc.accounting.pld.losses import UNIT
 
 
 class Transform:
-    """Arrays have an entry for the first order, one for the reversed, and some one for the steeper tilt."""
+    """Arrays have an entry for the first order, then the reversed, and any third is the steeper tilt's."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout

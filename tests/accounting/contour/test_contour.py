@@ -207,8 +207,10 @@ def test_a_wrong_root_gives_no_answer(off, monkeypatch):
     assert answers.epsilon(SampledRun.of(_steps((0.01, 0.5, 1000)), 0), 1e-6, 5e-4) is None
 
 
-@pytest.mark.parametrize(("q", "shift", "count"), [(0.08, 0.3, 15), (0.14, 0.12, 13), (1e-3, 0.1, 12)])
-def test_a_dozen_steps_with_much_noise_get_an_answer(q, shift, count):
+@pytest.mark.parametrize(
+    ("q", "shift", "count"), [(0.08, 0.3, 15), (0.14, 0.12, 13), (1e-3, 0.1, 12), (7e-4, 1.25, 1900)]
+)
+def test_a_dozen_steps_and_a_heavy_tail_get_an_answer(q, shift, count):
     steps = _steps((q, shift, count))
     found, other = answers.epsilon(SampledRun.of(steps, 0), 1e-6, 5e-4), search.epsilon(steps, 1e-6, 2e-5)
     assert max(found.lower, other.lower) <= min(found.upper, other.upper)
