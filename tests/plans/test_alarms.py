@@ -205,6 +205,8 @@ audio: {sample_rate: 16000}
 model: {sigma: 0.1, sample_size: 64}
 use_dp_ghost_clipping: false
 group_by_length: false
+filter_by_length: true
+loss: normalize_by_length
 noise_std: 1.5
 include: a:1.yaml
 sampler: {type: poisson}
@@ -231,6 +233,11 @@ def test_a_deviation_counts_in_clip_norms(sigma):
     assert_alarm_that_its_table_settles(plan(sigma=sigma), "max_grad_norm")
     write("noise_std: 1.5\nmax_grad_norm: 0.5")
     assert alarmed(plan(sigma=sigma)) == []
+
+
+def test_a_deviation_of_just_sigma_clip_norms_is_enough():
+    write("noise_std: 3.3\nmax_grad_norm: 3")
+    assert alarmed(plan(sigma=1.1)) == []
 
 
 @pytest.mark.parametrize("line", ["group_by_length: true", "train_sampling_strategy: group_by_length"])

@@ -122,6 +122,8 @@ def test_both_spellings_of_a_flag_are_one():
         ("deepspeed --include localhost:0,1 a.py --noise 1.5", "--include"),
         ("deepspeed --include=one:0@two:0 a.py --noise 1.5", "--include"),
         ("deepspeed --include localhost a.py --noise 1.5", "--include"),
+        ("torchrun --nnodes=1:4 a.py --noise 1.5", "--nnodes"),
+        ("srun --gpus=a100:4 python a.py --noise 1.5", "--gpus"),
         ("deepspeed --hostfile hosts a.py --noise 1.5", "--hostfile"),
     ],
 )

@@ -211,7 +211,7 @@ def _larger_clip_norm(setting: Setting, role: Role, roles: Roles, sigma: float) 
     if role is not Role.CLIP_NORM:
         return None
     noises = (each for each, its_role in roles if its_role is Role.NOISE and each.names[-1] & DEVIATION)
-    needed = sigma * (as_number(setting.value) or 0)
+    needed = sigma * (as_number(setting.value) or 0) * (1 - 1e-15)  # As floats, 1.1 * 3 is above 3.3.
     if any(sigma <= (as_number(each.value) or 0) < needed for each in noises):
         return "and the noise's deviation over that is below the plan's sigma"
     return None
@@ -307,7 +307,7 @@ def _factor(value: object, role: Role) -> float:
             return max(len(value), 1)
         if isinstance(value, str) and "," in value and "@" not in value:
             return len(value.strip(", ").split(","))
-    if is_off(value) or re.fullmatch(r"cpu|mps|cuda|[\w.-]+:\d+", str(value)):
+    if is_off(value) or re.fullmatch(r"cpu|mps|cuda(:\d+)?", str(value)):
         return 1
     number = as_number(value)
     if number is None or (number < 0 and role is not Role.ACCUMULATION):

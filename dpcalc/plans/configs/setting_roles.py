@@ -74,8 +74,9 @@ _DEVICES = {
     words(name)
     for name in ("world size", "num processes", "n gpu", "num gpu", "gpu ids", "device ids", "multi gpu")
 }
-_HOSTS = re.compile(r"localhost|[\w.-]+(?::[\d,]+|(?=@))(?:@.+)?")
-"""What DeepSpeed's launcher is told to include."""
+_HOSTS = re.compile(r"localhost|[\w.-]+:\d+,[\d,]+|[\w.:,-]+@.+")
+"""What DeepSpeed's launcher is told to include, unless that is one device."""
+_ARRANGING = words("group grouped sort sorted order ordered bucket bucketed batch batched")
 _ADAPTIVE_CLIPPING = (words("adaptive clipping"), words("adaptive clip"), words("adaclip"))
 _CLIPPING = words(
     "max grad gradient gradients norm clip clipping l2 per sample example threshold bound val value"
@@ -127,7 +128,7 @@ def role_of(setting: Setting, *, beside_noise: bool) -> Role | None:
         return Role.DEVICES
     if name == {"hostfile"} or (name == {"include"} and _HOSTS.fullmatch(str(setting.value)[:200])):
         return Role.DEVICES
-    if any(each >= {"by", "length"} and len(each) == 3 for each in (name, words(str(setting.value)[:30]))):
+    if any(each >= {"by", "length"} and each & _ARRANGING for each in (name, words(str(setting.value)[:30]))):
         return Role.BY_LENGTH
     if (name | parent if name <= _ON else name) - _ON - PRIVACY in _ADAPTIVE_CLIPPING:
         return Role.ADAPTIVE_CLIPPING
