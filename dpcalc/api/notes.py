@@ -5,6 +5,7 @@ import math
 from dpcalc import rounding
 from dpcalc.accounting.interval import Interval
 from dpcalc.budget.meter import Meter, renyi_only_events
+from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.releases import BestOfTrials, EpsilonDelta
 from dpcalc.runs.run import Run
 from dpcalc.runs.samplers import BallsInBins
@@ -12,6 +13,8 @@ from dpcalc.runs.stages import Stage
 
 MEANINGLESS_EPSILON = 20
 """Above this, exp(epsilon) is in the hundreds of millions, and the bound excludes next to no attack."""
+_LARGE_RATE = 0.1
+"""Below this, Opacus's own rate costs more only at epsilons in the hundreds, so only a gate looks."""
 
 LEAST_SIGMA = "0.05 is the least sigma that dpcalc accounts for. Less might meet the target too."
 LEAST_SCALE = "0.001 is the least scale that dpcalc accounts for. Less might meet the target too."
@@ -97,11 +100,16 @@ def _on_bins(run: Run) -> list[str]:
 
 
 def _on_large_batches(run: Run, meter: Meter, epsilon: float) -> list[str]:
+    large = [
+        stage
+        for stage in run.stages
+        if isinstance(stage, DpSgd) and stage.q > _LARGE_RATE and stage.under_opacus() != stage
+    ]
     # A delta that was computed, not given, can be 0 or 1.
-    other = run.under_opacus() if not run.clients and 0 < meter.delta < 1 else None
-    if other is None or (meter.epsilon(other).lower or 0) <= epsilon:
+    other = run.under_opacus() if large and not run.clients and 0 < meter.delta < 1 else None
+    if other is None or meter.upper(other) <= epsilon * (1 + meter.tolerance):
         return []
-    rate = max(stage.rate for stage in set(other.trainings) - set(run.trainings))
+    rate = max(stage.under_opacus().rate for stage in large)
     return [
         f"Warning: Opacus runs so large a batch as more steps at a `q` of {rate}, which costs more here. "
         "If Opacus trains, give that `q`."

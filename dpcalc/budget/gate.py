@@ -42,6 +42,19 @@ def read_budget(run: Run, values: Mapping[str, Any], meter: Meter) -> Target:
 
 
 def decide(run: Run, budget: Target) -> Verdict:
+    """A run passes only if it also does as Opacus would make it, since a plan does not name its library."""
+    verdict = _of_worst_client(run, budget)
+    other = run.under_opacus() if verdict.passed else None
+    if other is not None and not (by_opacus := _of_worst_client(other, budget)).passed:
+        raise InputError(
+            f"Opacus would run this `batch_size` as more steps at a lower rate, with {budget.measure} "
+            f"{rounding.up(by_opacus.spent.upper)}, which is over the budget. "
+            "Give the job's own `q` and `steps`."
+        )
+    return verdict
+
+
+def _of_worst_client(run: Run, budget: Target) -> Verdict:
     """Hold each client to the budget. An interval that the budget lies inside of is tightened."""
     clients, spent = Clients(run), cache(budget.spent)
     tightened: dict[Run, tuple[Interval, float]] = {}
@@ -54,20 +67,8 @@ def decide(run: Run, budget: Target) -> Verdict:
         own = run.of_client(worst)
         if own in tightened:
             found, tolerance = tightened[own]
-            if found.upper <= budget.value:
-                _require_under_opacus(own, budget)
             return Verdict(passed=found.upper <= budget.value, spent=found, worst=worst, tolerance=tolerance)
         tightened[own] = _tightened(own, budget, spent(own))
-
-
-def _require_under_opacus(run: Run, budget: Target) -> None:
-    """A run that passes as it is stated must also pass as Opacus would make it."""
-    other = run.under_opacus()
-    if other is not None and (spent := budget.cost(other)) > budget.value:
-        raise InputError(
-            f"Opacus runs so large a `batch_size` as more steps at a lower rate, with {budget.measure} "
-            f"{rounding.up(spent)}, which is over the budget. Give the job's own `q` and `steps`."
-        )
 
 
 def _tightened(run: Run, budget: Target, spent: Interval) -> tuple[Interval, float]:

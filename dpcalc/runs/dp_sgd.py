@@ -132,10 +132,10 @@ class DpSgd(Stage):
     def under_opacus(self) -> Self:
         """The stage as Opacus runs its batch size and epochs, where that may cost more.
 
-        Opacus takes more steps at a lower rate. That is the cheaper, unless an epoch has so few steps that a
-        record may well join them all.
+        Opacus takes more steps at a lower rate. That is the cheaper, unless the noise is so slight that what
+        counts is how often a record can be drawn.
         """
-        if not (self.sampler == Poisson() and self.batch_size and self.stated_epochs and self.q > 0.2):
+        if not (self.stated_epochs and self.batch_size and self.sampler == Poisson()):
             return self
         rate = Fraction(1, math.ceil(1 / self.rate))
         steps = steps_in(self.stated_epochs, rate)

@@ -102,7 +102,10 @@ class Run:
         return replace(self, stages=self.stages[:index] + self.stages[index + 1 :])
 
     def under_opacus(self) -> "Run | None":
-        """The run as Opacus would make it, or None unless that may cost more."""
+        """The run as Opacus would make it, or None unless that may cost more.
+
+        A federation's clients are already charged Opacus's steps, at a rate that is no lower.
+        """
         stages = tuple(stage.under_opacus() if isinstance(stage, DpSgd) else stage for stage in self.stages)
         return None if stages == self.stages else replace(self, stages=stages)
 

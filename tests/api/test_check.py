@@ -274,8 +274,29 @@ def test_a_large_batch_passes_only_if_it_also_does_as_opacus_runs_it():
     stated, by_opacus = dpcalc.epsilon(**run), dpcalc.epsilon(q="1/2", steps=6, sigma=0.5, delta=1e-5)
     assert stated.epsilon < 23 < by_opacus.epsilon_lower
     assert any("Opacus" in note and "1/2" in note for note in stated.notes)
-    with pytest.raises(dpcalc.InputError, match="Opacus"):
+    with pytest.raises(dpcalc.InputError, match="more steps at a lower rate"):
         dpcalc.assert_budget(**run, sampling="poisson", epsilon=23)
     assert dpcalc.assert_budget(**run, sampling="poisson", epsilon=24).epsilon == stated.epsilon
     assert dpcalc.assert_budget(**run | {"epochs": None, "steps": 4}, sampling="poisson", epsilon=23).passed
     assert not dpcalc.epsilon(**run | {"sigma": 4}).notes
+
+
+def test_a_smaller_batch_is_held_to_the_budget_as_opacus_runs_it_too():
+    run = {"dataset_size": 1001, "batch_size": 200, "epochs": 4, "sigma": 0.1, "delta": 1e-10}
+    by_opacus = dpcalc.epsilon(q="1/6", steps=24, sigma=0.1, delta=1e-10)
+    assert dpcalc.epsilon(**run).epsilon < 915 < by_opacus.epsilon_lower
+    with pytest.raises(dpcalc.InputError, match="more steps at a lower rate"):
+        dpcalc.assert_budget(**run, sampling="poisson", epsilon=915)
+
+
+def test_a_budget_that_is_just_met_passes_where_opacus_costs_a_hair_less():
+    run = {"dataset_size": 100_001, "batch_size": 10, "epochs": 2, "sigma": 0.6, "delta": 1e-6}
+    just = dpcalc.epsilon(**run, tolerance=2e-5).epsilon
+    assert dpcalc.assert_budget(**run, sampling="poisson", epsilon=just).passed
+
+
+@pytest.mark.parametrize("length", [{"local_steps": 1}, {"local_epochs": 0.5}])
+def test_a_client_is_not_charged_a_whole_epoch_for_part_of_one(length):
+    run = {"client_sizes": [100], "batch_size": 32, "rounds": 20, "sigma": 2, "delta": 1e-5, **length}
+    spent = dpcalc.federated(**run).epsilon
+    assert dpcalc.federated(**run, sampling="poisson", max_epsilon=1.01 * spent).passed
