@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dpcalc.accounting.contour import curve
 from dpcalc.accounting.interval import Interval
 from dpcalc.accounting.pairs import sgd
 from dpcalc.accounting.pld import search
@@ -65,7 +66,7 @@ def first_epsilon(steps: Steps, delta: float, tolerance: float) -> float:
 
 def total_variation(steps: Steps, tolerance: float) -> float:
     """As `search.total_variation`."""
-    return search.total_variation(above(steps, tolerance), tolerance)
+    return search.total_variation(curve.joined(above(steps, tolerance), 1e-5, tolerance), tolerance)
 
 
 def above(steps: Steps, tolerance: float) -> Steps:

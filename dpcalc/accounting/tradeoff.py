@@ -84,8 +84,8 @@ def _orders(analysis: Analysis, floor: float, tolerance: float) -> list[tuple[St
     if sampled and (knots := contour.knots(sampled, floor, tolerance)):
         pair = guarantees.under(*knots)
         return [([(pair, 1)], from_above(pair, knots[0]))]
-    orders = search.orders(schedules.above(analysis.steps, tolerance))
-    return [(steps, search.curve(steps, floor, tolerance)) for steps in orders]
+    few = contour.joined(schedules.above(analysis.steps, tolerance), floor, tolerance)
+    return [(steps, search.curve(steps, floor, tolerance)) for steps in search.orders(few)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 import dpcalc
+from dpcalc.accounting import bounds, tradeoff
 from dpcalc.accounting.contour import curve
 from dpcalc.accounting.contour.steps import SampledRun
 from dpcalc.accounting.pairs.sgd import Sampled
 from dpcalc.accounting.pld import search
+from dpcalc.options.reading import read_run
 
 
 @pytest.mark.parametrize(
@@ -42,3 +44,18 @@ def test_a_schedule_of_rates_and_sigmas_has_the_figures_of_the_grids(monkeypatch
         assert figure(true) * (1 - 1e-4) <= figure(found) <= figure(true) * (1 + 2e-4)
     assert [row.tpr for row in found.rows] == pytest.approx([row.tpr for row in true.rows], rel=1e-3)
     assert found.regret == pytest.approx(true.regret, abs=1e-4)
+
+
+@pytest.mark.parametrize(("steps", "others"), [(4000, []), (20, [{"mechanism": "laplace", "scale": 3}])])
+def test_joined_steps_bound_a_large_mu_and_a_run_with_other_stages(steps, others, monkeypatch):
+    # The kinds differ by a hair, so one of them, repeated, costs the same.
+    stages = [{"q": 0.01 + 1e-10 * kind, "sigma": 1.5, "steps": steps} for kind in range(300)]
+    monkeypatch.setattr(curve, "_JOINED_KINDS", 300)
+    composed, compose = [], search.compose
+    monkeypatch.setattr(search, "compose", lambda *given: composed.append(given[0]) or compose(*given))
+    run = read_run(stages + others, {})
+    mu, advantage = tradeoff.mu(run, 1e-10, 5e-4), bounds.advantage(run, 5e-4)
+    assert 0 < max(map(len, composed)) < 5
+    true = dpcalc.gdp([stages[0] | {"steps": 300 * steps}, *others], tolerance=2e-5)
+    assert true.mu * (1 - 1e-4) <= mu <= true.mu * 1.002
+    assert true.advantage * (1 - 1e-4) <= advantage <= true.advantage * 1.005
