@@ -9,10 +9,10 @@ from dpcalc.accounting.analysis import analyse
 from dpcalc.accounting.contour.answers import Growing
 from dpcalc.accounting.contour.steps import SampledRun
 from dpcalc.accounting.floats import quietly
+from dpcalc.accounting.pld.blueprint import Blueprint, design
 from dpcalc.accounting.pld.chain import Chain
 from dpcalc.accounting.pld.compose import compose
 from dpcalc.accounting.pld.losses import Steps
-from dpcalc.accounting.pld.plan import Plan, plan
 from dpcalc.accounting.pld.questions import Epsilon
 from dpcalc.accounting.pld.search import orders
 from dpcalc.accounting.pld.sketch import Sketch
@@ -82,22 +82,22 @@ class Tally:
     def _start(self, steps: Steps) -> list[Chain]:
         few = schedules.bracket(steps, self._tolerance / 3)
         above, *reverse = orders(few.above if few else steps)
-        forward = self._plan(above, attack=True)
+        forward = self._design(above, attack=True)
         start = compose(above, forward)
         if few:
             start, self._excess = replace(start, lower=compose(few.below, forward).lower), few.excess
         chains = [Chain(forward, start)]
         for order in reverse:
-            backward = self._plan(order, attack=False)
+            backward = self._design(order, attack=False)
             chains.append(Chain(backward, compose(order, backward)))
         return chains
 
-    def _plan(self, steps: Steps, *, attack: bool) -> Plan:
+    def _design(self, steps: Steps, *, attack: bool) -> Blueprint:
         """Grids that suit twice the run."""
         sketch = Sketch([(pair, 2 * count) for pair, count in steps])
         aim = replace(self._question.aim(sketch, self._tolerance * _GRID_SHARE), attack=attack)
-        chosen = plan(sketch, aim)
+        chosen = design(sketch, aim)
         # The banded engine cannot take what an FFT leaves, so a chain keeps to one engine.
         if chosen.schedule.fft_steps >= sketch.size:
             return chosen
-        return plan(sketch, replace(aim, allow_fft=False))
+        return design(sketch, replace(aim, allow_fft=False))

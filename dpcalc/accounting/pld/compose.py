@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dpcalc.accounting.pld import banded, spectral
+from dpcalc.accounting.pld.blueprint import Blueprint
 from dpcalc.accounting.pld.losses import UNIT, Array, Enclosure, Losses, Pair, Steps, from_above
-from dpcalc.accounting.pld.plan import Plan
 from dpcalc.accounting.pld.sides import ABOVE, BELOW, Side
 
 
@@ -22,40 +22,46 @@ class _Block:
     """The part of a level's error that one occurrence may cause."""
 
 
-def compose(steps: Steps, plan: Plan) -> Enclosure:
+def compose(steps: Steps, blueprint: Blueprint) -> Enclosure:
     """Bounds on the loss distribution of all `steps`."""
     total = sum(count for _, count in steps)
-    schedule = plan.schedule
+    schedule = blueprint.schedule
     fft = total <= schedule.fft_steps
     # Lazily, so that thousands of unlike steps are never in memory at once.
     blocks: Iterable[_Block] = (
-        _Block(losses=_discretise(pair, plan.width(share, fft=fft), span, plan), count=count, share=share)
-        for (pair, count), share, span in zip(steps, plan.shares, plan.spans, strict=True)
+        _Block(
+            losses=_discretise(pair, blueprint.width(share, fft=fft), span, blueprint),
+            count=count,
+            share=share,
+        )
+        for (pair, count), share, span in zip(steps, blueprint.shares, blueprint.spans, strict=True)
     )
     while total > (1.5 * schedule.fft_radix if fft else 2):
-        blocks = list(_level(blocks, schedule.fft_radix if fft else 2, plan, fft))
+        blocks = list(_level(blocks, schedule.fft_radix if fft else 2, blueprint, fft))
         total = sum(block.count for block in blocks)
         fft = total <= 1.4 * schedule.fft_steps and schedule.fft_steps > 1
-    return _multiply(list(blocks), 1, plan, fft).losses
+    return _multiply(list(blocks), 1, blueprint, fft).losses
 
 
-def product_of(one: Enclosure, other: Enclosure, share: float, plan: Plan) -> Enclosure:
+def product_of(one: Enclosure, other: Enclosure, share: float, blueprint: Blueprint) -> Enclosure:
     """Two parts of a run together, on the grid for that `share` of a level's error."""
     blocks = [_Block(losses=losses, count=1, share=share) for losses in (one, other)]
-    return _multiply(blocks, 1, plan, fft=plan.schedule.fft_steps > 1).losses
+    return _multiply(blocks, 1, blueprint, fft=blueprint.schedule.fft_steps > 1).losses
 
 
-def _discretise(pair: Pair, width: float, span: tuple[float, float, float], plan: Plan) -> Enclosure:
+def _discretise(
+    pair: Pair, width: float, span: tuple[float, float, float], blueprint: Blueprint
+) -> Enclosure:
     """Enclose one step on its grid, skipping ever more grid points away from its centre."""
     low, centre, high = (loss / width for loss in span)
     first, middle, last = math.floor(low) - 1, round(centre), math.ceil(high) + 1
-    below, above = _outward(middle - first, plan.reach), _outward(last - middle, plan.reach)
+    below, above = _outward(middle - first, blueprint.reach), _outward(last - middle, blueprint.reach)
     edges = (np.concatenate((-below[:0:-1], above)) + middle) * width
-    upper, lower = pair.enclose(edges) if plan.attack else (from_above(pair, edges), None)
+    upper, lower = pair.enclose(edges) if blueprint.attack else (from_above(pair, edges), None)
     limits = first * width, (last + 0.5) * width
     return Enclosure(
         upper=ABOVE.clip(upper, *limits, expose=True),
-        lower=BELOW.clip(lower, *limits, expose=limits[1] >= plan.cap) if lower else None,
+        lower=BELOW.clip(lower, *limits, expose=limits[1] >= blueprint.cap) if lower else None,
     )
 
 
@@ -67,7 +73,7 @@ def _outward(distance: int, reach: int) -> Array:
     return np.concatenate((np.arange(reach), np.minimum(np.floor(far), distance), [distance]))
 
 
-def _level(blocks: Iterable[_Block], size: int, plan: Plan, fft: bool) -> Iterator[_Block]:
+def _level(blocks: Iterable[_Block], size: int, blueprint: Blueprint, fft: bool) -> Iterator[_Block]:
     """Compose the blocks about `size` at a time."""
     loose: list[_Block] = []
     waiting = 0
@@ -77,21 +83,21 @@ def _level(blocks: Iterable[_Block], size: int, plan: Plan, fft: bool) -> Iterat
             # A remainder costs a factor of its own, so look for a divisor.
             sizes = [*range(size, min(size * 5 // 4, left) + 1), *range(size, size * 3 // 4, -1)]
             power = min(sizes, key=left.__mod__)
-            yield _multiply([replace(block, count=power)], left // power, plan, fft)
+            yield _multiply([replace(block, count=power)], left // power, blueprint, fft)
             left %= power
         if left:
             loose.append(replace(block, count=left))
             waiting += left
         if waiting >= size:
-            yield _multiply(loose, 1, plan, fft)
+            yield _multiply(loose, 1, blueprint, fft)
             loose, waiting = [], 0
     if waiting > max(size // 4, 1):
-        yield _multiply(loose, 1, plan, fft)
+        yield _multiply(loose, 1, blueprint, fft)
     else:
         yield from loose
 
 
-def _multiply(blocks: list[_Block], copies: int, plan: Plan, fft: bool) -> _Block:
+def _multiply(blocks: list[_Block], copies: int, blueprint: Blueprint, fft: bool) -> _Block:
     """The composition of `blocks`, as a block that occurs `copies` times."""
     steps = sum(block.count for block in blocks)
     if steps == 1:
@@ -101,14 +107,14 @@ def _multiply(blocks: list[_Block], copies: int, plan: Plan, fft: bool) -> _Bloc
     def product(factors: Sequence[tuple[Losses, int]], side: Side) -> Losses:
         if not all(len(losses.loss) for losses, _ in factors):
             return _with_exposed(Losses(loss=np.empty(0), mass=np.empty(0)), factors, side)
-        width = plan.width(share / steps, fft=fft) * (1 if side is ABOVE else plan.attack_stretch)
+        width = blueprint.width(share / steps, fft=fft) * (1 if side is ABOVE else blueprint.attack_stretch)
         if fft:
             finite = spectral.multiply(
-                factors, side, width=width, tilt=plan.tilt, overflow=plan.overflow * share
+                factors, side, width=width, tilt=blueprint.tilt, overflow=blueprint.overflow * share
             )
             return _with_exposed(finite, factors, side)
-        finite = banded.multiply(factors[0][0], factors[-1][0], side, width=width, reach=plan.reach)
-        return _trimmed(_with_exposed(finite, factors, side), side, share, plan)
+        finite = banded.multiply(factors[0][0], factors[-1][0], side, width=width, reach=blueprint.reach)
+        return _trimmed(_with_exposed(finite, factors, side), side, share, blueprint)
 
     uppers = [(block.losses.upper, block.count) for block in blocks]
     lowers = [(block.losses.lower, block.count) for block in blocks if block.losses.lower]
@@ -134,9 +140,9 @@ def _with_exposed(finite: Losses, factors: Sequence[tuple[Losses, int]], side: S
     )
 
 
-def _trimmed(losses: Losses, side: Side, share: float, plan: Plan) -> Losses:
+def _trimmed(losses: Losses, side: Side, share: float, blueprint: Blueprint) -> Losses:
     """Without the tails that are too light to matter, and with nothing past the cap."""
     if not len(losses.loss):
         return losses
-    low, high = losses.span(plan.low_tail * share, plan.high_tail * share)
-    return side.clip(losses, min(low, plan.cap), min(high, plan.cap), expose=high >= plan.cap)
+    low, high = losses.span(blueprint.low_tail * share, blueprint.high_tail * share)
+    return side.clip(losses, min(low, blueprint.cap), min(high, blueprint.cap), expose=high >= blueprint.cap)

@@ -76,7 +76,7 @@ class Pair(Protocol):
     """The two output distributions (P, Q) of one step, on neighbouring data sets."""
 
     def sketch(self) -> Losses:
-        """A rough picture of the whole distribution. It only steers the plan, so it need be no bound."""
+        """A rough picture of the whole distribution. It only steers the blueprint, so it need be no bound."""
 
     def enclose(self, edges: Array) -> tuple[Losses, Losses]:
         """Bounds from above and from below that resolve the losses about as finely as `edges`."""

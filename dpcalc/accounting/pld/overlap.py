@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dpcalc.accounting.pld.losses import UNIT, Array, Losses, Pair, Steps
-from dpcalc.accounting.pld.tilting import Table
+from dpcalc.accounting.pld.tilting import PooledLosses
 
 
 def log_overlap_below(steps: Steps, epsilons: Array) -> Array:
@@ -14,11 +14,11 @@ def log_overlap_below(steps: Steps, epsilons: Array) -> Array:
     Under any tilt t, Jensen's inequality makes that at least K(t) - t mean - E[max(0, loss - epsilon)],
     and the tilted mean and variance bound the last term.
     """
-    table = Table.of([_dominating(pair) for pair, _ in steps], [count for _, count in steps])
-    rounding = 1e-12 * float(table.counts @ (1 + np.maximum.reduceat(np.abs(table.loss), table.starts)))
+    pooled = PooledLosses.of([_dominating(pair) for pair, _ in steps], [count for _, count in steps])
+    rounding = 1e-12 * float(pooled.counts @ (1 + np.maximum.reduceat(np.abs(pooled.loss), pooled.starts)))
     best = np.full(len(epsilons), -np.inf)
     for tilt in -np.geomspace(1e-7, 1, 160):
-        at = table.moments(tilt)
+        at = pooled.moments(tilt)
         ahead = at.mean - epsilons
         excess = (np.sqrt(at.variance * (1 + 1e-9) + ahead**2) + ahead) / 2
         best = np.fmax(best, at.cumulant - tilt * at.mean - excess - 4 * rounding)

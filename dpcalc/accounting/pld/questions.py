@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from dpcalc.accounting.pld import query
+from dpcalc.accounting.pld.blueprint import Aim
 from dpcalc.accounting.pld.losses import Losses
-from dpcalc.accounting.pld.plan import Aim
 from dpcalc.accounting.pld.sketch import LEAST_DELTA, Sketch
 
 _HEADROOM = 0.8

@@ -11,9 +11,9 @@ import numpy as np
 
 from dpcalc.accounting.interval import Interval
 from dpcalc.accounting.pld import saddle
+from dpcalc.accounting.pld.blueprint import Aim, Blueprint, design
 from dpcalc.accounting.pld.compose import compose
 from dpcalc.accounting.pld.losses import Enclosure, Losses, Steps, from_above
-from dpcalc.accounting.pld.plan import Aim, Plan, plan
 from dpcalc.accounting.pld.query import stray_delta
 from dpcalc.accounting.pld.questions import Delta, Epsilon, Question
 from dpcalc.accounting.pld.sketch import LEAST_DELTA, Sketch
@@ -170,8 +170,10 @@ def _resolved(delta: float) -> float:
     return min(max(delta, LEAST_DELTA), 0.9)
 
 
-def _one_pass(steps: Steps, sketch: Sketch, aim: Aim, *, above_only: bool = False) -> tuple[Enclosure, Plan]:
-    chosen = plan(sketch, aim)
+def _one_pass(
+    steps: Steps, sketch: Sketch, aim: Aim, *, above_only: bool = False
+) -> tuple[Enclosure, Blueprint]:
+    chosen = design(sketch, aim)
     try:
         return compose(steps, replace(chosen, attack=False) if above_only else chosen), chosen
     except UnfitError:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dpcalc.accounting.pld.losses import CostlyPair, Losses, Steps
 from dpcalc.accounting.pld.query import estimate_epsilon
-from dpcalc.accounting.pld.tilting import Moments, Table
+from dpcalc.accounting.pld.tilting import Moments, PooledLosses
 
 LEAST_DELTA = 1e-32
 """Below this, delta is still bounded but no longer resolved."""
@@ -17,22 +17,22 @@ class Sketch:
 
     def __init__(self, steps: Steps) -> None:
         self.steps = [pair.sketch() for pair, _ in steps]
-        self.table = table = Table.of(self.steps, [count for _, count in steps])
+        self.pooled = pooled = PooledLosses.of(self.steps, [count for _, count in steps])
         self.is_costly = any(isinstance(pair, CostlyPair) for pair, _ in steps)
-        self.size = float(table.counts.sum())
-        self.exposed = float(table.counts @ [step.exposed for step in self.steps])
-        expected = np.exp(table.log_mass) * table.counts[table.owner]
-        self._jumps = Losses.joined([Losses(loss=table.loss, mass=expected)])
+        self.size = float(pooled.counts.sum())
+        self.exposed = float(pooled.counts @ [step.exposed for step in self.steps])
+        expected = np.exp(pooled.log_mass) * pooled.counts[pooled.owner]
+        self._jumps = Losses.joined([Losses(loss=pooled.loss, mass=expected)])
 
-        low, high = self.steps[int(table.counts.argmax())].span(0.1, 0.1)
+        low, high = self.steps[int(pooled.counts.argmax())].span(0.1, 0.1)
         self.core = (high - low) / 2
         """About the deviation of the commonest step, leaving out its tails."""
         self._least_jump = self._jumps.span(0, 0.01)[1]
         self._guesses: dict[float, tuple[float, float]] = {}
-        bulk = table.without_jumps(self._least_jump).moments(0.0)
+        bulk = pooled.without_jumps(self._least_jump).moments(0.0)
         self.variance = bulk.variance
         self.deviations = np.sqrt(bulk.step_variances).tolist()
-        self.spread = math.sqrt(bulk.variance) + max(-bulk.mean, 0) or float(np.abs(table.loss).max()) or 1.0
+        self.spread = math.sqrt(bulk.variance) + max(-bulk.mean, 0) or float(np.abs(pooled.loss).max()) or 1.0
         self.drop = 3 * math.sqrt(bulk.variance) + max(-bulk.mean, 0) + bulk.variance
         """How far the other steps can pull down one step's large loss."""
 
@@ -60,5 +60,5 @@ class Sketch:
         return max(jump if epsilon > self._least_jump else 0, bulk, LEAST_DELTA), at.tilt
 
     def _saddle(self, jump: float, *, delta: float | None = None, epsilon: float = 0.0) -> Moments:
-        table = self.table.without_jumps(max(jump, self._least_jump, self.spread))
-        return table.saddle(4 / self.spread, 1e5 / self.spread, delta=delta, epsilon=epsilon)
+        pooled = self.pooled.without_jumps(max(jump, self._least_jump, self.spread))
+        return pooled.saddle(4 / self.spread, 1e5 / self.spread, delta=delta, epsilon=epsilon)

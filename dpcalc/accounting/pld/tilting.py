@@ -27,7 +27,7 @@ class Moments:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Table:
+class PooledLosses:
     """The losses of all the steps, end to end."""
 
     loss: Array

@@ -10,8 +10,8 @@ import pytest
 
 from dpcalc.accounting.pairs import guarantees, sgd
 from dpcalc.accounting.pld import query, search
+from dpcalc.accounting.pld.blueprint import design
 from dpcalc.accounting.pld.compose import compose
-from dpcalc.accounting.pld.plan import plan
 from dpcalc.accounting.pld.questions import Epsilon
 from dpcalc.accounting.pld.sketch import Sketch
 
@@ -54,7 +54,7 @@ def one_pass(steps, delta, tolerance, **changes):
     with np.errstate(all="ignore"):
         sketch = Sketch(steps)
         aim = replace(Epsilon(delta=delta).aim(sketch, tolerance), **changes)
-        return compose(steps, plan(sketch, aim)), aim
+        return compose(steps, design(sketch, aim)), aim
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -116,7 +116,7 @@ def test_randomised_response_encloses_the_binomial_sum(seed):
 @pytest.mark.parametrize("allow_fft", [True, False])
 @pytest.mark.parametrize("tolerance", [0.3, 1e-2, 1e-4])
 @pytest.mark.parametrize("misaimed", [0.1, 1, 5])
-def test_any_plan_bounds_the_whole_curve(allow_fft, tolerance, misaimed):
+def test_any_blueprint_bounds_the_whole_curve(allow_fft, tolerance, misaimed):
     steps = [(sgd.sampled(1, 0.05), 777)]
     losses, _ = one_pass(
         steps, 1e-12, tolerance, allow_fft=allow_fft, epsilon=10 * misaimed, tilt=5 * misaimed

@@ -1,4 +1,4 @@
-"""Choose the grids, the tilt and the engines for one pass. A poor plan costs width, never soundness."""
+"""Choose the grids, the tilt and the engines for one pass. A poor blueprint costs width, never soundness."""
 
 import math
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class Aim:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Plan:
+class Blueprint:
     attack: bool
     schedule: cost.Schedule
     shares: list[float]
@@ -64,17 +64,17 @@ class Plan:
         return _shortened(_widest(self.level_error * share, self.slope), bits=4 if fft else 1)
 
 
-def plan(sketch: Sketch, aim: Aim) -> Plan:
-    """The cheapest plan that should meet `aim`, or the finest affordable one."""
+def design(sketch: Sketch, aim: Aim) -> Blueprint:
+    """The cheapest blueprint that should meet `aim`, or the finest affordable one."""
     allowed = _MOST_SECONDS + _SECONDS_A_PAIR * len(sketch.steps)
-    best = _plan(sketch, aim)
+    best = _design(sketch, aim)
     while best.schedule.seconds > allowed and aim.error < 0.1 * (aim.epsilon + sketch.spread):
         aim = replace(aim, error=aim.error * max(1.5, best.schedule.seconds / allowed / 4))
-        best = replace(_plan(sketch, aim), limited=True)
+        best = replace(_design(sketch, aim), limited=True)
     return best
 
 
-def _plan(sketch: Sketch, aim: Aim) -> Plan:
+def _design(sketch: Sketch, aim: Aim) -> Blueprint:
     scale, log_odds = sketch.scale(aim.epsilon), 3 - math.log(aim.delta)
     slope = 1 + min(aim.tilt, 2 * log_odds / scale) + 1 / scale
     slack = _slack(aim, scale)
@@ -94,7 +94,7 @@ def _plan(sketch: Sketch, aim: Aim) -> Plan:
     work = cost.Workload(
         steps=sketch.size,
         pairs=len(spans),
-        products=1.5 * float(np.log2(sketch.table.counts).sum()) + len(spans) - 1,
+        products=1.5 * float(np.log2(sketch.pooled.counts).sum()) + len(spans) - 1,
         span=max(
             (high - low) / _widest(aim.error * share, slope)
             for share, (low, _, high) in zip(shares, spans, strict=True)
@@ -110,7 +110,7 @@ def _plan(sketch: Sketch, aim: Aim) -> Plan:
     level_error *= 0.3 if sketch.is_costly else 1
     # The upper bound is the answer, so where that is cheap it takes little of the error and the attack more.
     sharpened = aim.attack and schedule.seconds < _CHEAP_SECONDS and schedule.fft_steps >= sketch.size
-    return Plan(
+    return Blueprint(
         attack=aim.attack,
         schedule=schedule,
         shares=shares,
@@ -156,7 +156,7 @@ def _tilted(sketch: Sketch, aim: Aim, tops: list[float], most: float) -> Moments
     Its errors matter least at the best Chernoff tilt, but a somewhat lower one gives rare large losses
     less weight, and so needs a much shorter window.
     """
-    capped = sketch.table.capped(np.array(tops))
+    capped = sketch.pooled.capped(np.array(tops))
     part = 0.5 if aim.from_zero else max(1 - math.sqrt(3 / (3 - math.log(aim.delta))), 0.55)
     at = capped.moments(part * min(aim.tilt, most))
     if at.log_chernoff(aim.epsilon) > math.log(aim.delta) * (0.7 if aim.from_zero else 1) + 7:
