@@ -12,7 +12,7 @@ from dpcalc.calibration.anonymity import anonymous
 from dpcalc.calibration.people import protecting, with_person_epsilon
 from dpcalc.calibration.planning import Planner
 from dpcalc.calibration.progress import Progress, SweepProgress
-from dpcalc.calibration.real_job import with_real_job
+from dpcalc.calibration.real_job import with_plan_file, with_real_job
 from dpcalc.calibration.results import Calibration
 from dpcalc.calibration.settings import Settings, describe_sweep
 from dpcalc.calibration.sweep import run_sweep
@@ -92,7 +92,7 @@ def calibrate(
                     remark=plan.remark,
                     unit=unit,
                 )
-            result = replace(result, plan_file=str(settings.write_plan))
+            result = with_plan_file(result, str(settings.write_plan))
     finally:  # The study may be on another disk than a plan that failed.
         if study:
             with keeping(result), repeatable():  # matplotlib's settings belong to the process too.

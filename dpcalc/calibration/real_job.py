@@ -1,6 +1,7 @@
 """The recommended job, as the command that accounts for it and as a plan."""
 
 import math
+import shlex
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -52,6 +53,12 @@ def with_real_job(
     if result.person_examples:
         result = replace(result, person_command=_group_command(job.for_group(result.person_examples)))
     return result, plan
+
+
+def with_plan_file(result: Calibration, path: str) -> Calibration:
+    """The result once its plan is written to `path`. A privacy.toml beside that may be another job's."""
+    command = f"dpcalc check {shlex.quote(path)}" if result.plan else result.command
+    return replace(result, plan_file=path, command=command)
 
 
 def _needs_plan(job: Job) -> bool:

@@ -210,7 +210,7 @@ class Calibration(Result):
     person_command: str | None = None
     """The same for `person_examples`."""
     plan: str | None = None
-    """The privacy.toml that `command` reads, where the job has a private PCA or correlated noise."""
+    """The text of the plan that `command` reads, where the job has a private PCA or correlated noise."""
     plan_file: str | None = None
     """Where `write_plan` wrote the recommended job."""
     trials_epsilon: float | None = None

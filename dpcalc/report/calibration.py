@@ -231,7 +231,7 @@ def _command(result: Calibration) -> Iterator[Block]:
     if result.plan:
         # Its comments are too wide for a terminal.
         plan = [line.partition("#")[0].rstrip() for line in result.plan.splitlines() if line[:1] != "#"]
-        yield Listing(title="privacy.toml", lines="\n".join(plan).strip().splitlines())
+        yield Listing(title=result.plan_file or "privacy.toml", lines="\n".join(plan).strip().splitlines())
     if result.command:
         yield Listing(title="To account the real job", lines=[result.command], shell=True)
     if result.row_command:

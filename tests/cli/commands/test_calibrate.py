@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -56,6 +57,17 @@ def test_with_a_pca_the_printed_plan_has_both_stages(output):
             {"name": "training", "sampling": "poisson", **run},
         ],
     }
+
+
+@pytest.mark.parametrize("job", [["--pca", "10"], ["--mechanism", "dp-ftrl"]])
+def test_the_printed_command_checks_the_plan_that_was_written(output, tmp_path, monkeypatch, job):
+    monkeypatch.chdir(tmp_path)
+    output("init", "--q", "0.01", "--steps", "10", "--epsilon", "0.5")  # Another job, in privacy.toml.
+    words = [*QUICK, *job, "--epsilon", "2", "--write-plan", "my job.toml", "--force"]
+    result = json.loads(output(*words, "--json"))
+    checked = json.loads(output(*shlex.split(result["command"])[1:], "--json"))
+    assert checked["epsilon"] == pytest.approx(result["recommended"]["epsilon"], rel=1e-3)
+    assert "privacy.toml" not in output(*words)
 
 
 def test_the_table_says_when_nothing_qualifies(output):
