@@ -180,7 +180,10 @@ def _not_covered(result: StatementResult) -> list[str]:
         "records": rounding.counted(result.group_size, "record"),
         "parts": ", and of each client's part of it" if _is_federated(result) else "",
     }
-    items = [text.format(**words) for text in (wording.LARGER_UNITS[result.level], *wording.NOT_COVERED)]
+    larger = [wording.LARGER_UNITS[result.level]]
+    if _is_federated(result) and result.level == "record" and result.group_size > 1:
+        larger.append(wording.SPLIT_GROUPS)
+    items = [text.format(**words) for text in (*larger, *wording.NOT_COVERED)]
     return (
         items
         if result.tuning in ("counted", "random-trials", "public-data", "none")

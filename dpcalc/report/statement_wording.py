@@ -44,6 +44,7 @@ LARGER_UNITS = {
     "record": "Any {person} with more than {records}, who gets a weaker guarantee.",
     "client": "A person whose records lie with several clients, who gets a weaker guarantee.",
 }
+SPLIT_GROUPS = "Any {person} whose records lie with several clients, as each client is accounted alone."
 NOT_COVERED = (
     "Anything else that reads the same data: preprocessing, evaluation, logged losses, and other models.",
     "The size of the data set{parts}. Sizes are treated as public.",

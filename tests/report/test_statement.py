@@ -47,6 +47,14 @@ def test_only_a_federation_has_clients():
     assert "one added or removed client" in text
 
 
+def test_a_group_is_not_covered_across_clients():
+    federation = {"mechanism": "federated", "sampling": "poisson", "client_sizes": [900, 4000]}
+    federation |= {"batch_size": 32, "sigma": 4, "rounds": 2, "local_epochs": 1}
+    words = {"statement": {"unit": "patient"}, "group_size": 2}
+    assert "Any patient whose records lie with several clients" in said(plan(federation, **words))
+    assert "client" not in said(plan(TRAINING, **words))
+
+
 @pytest.mark.parametrize("tuning", [{}, {"tuning": "not-counted"}])
 def test_it_does_not_claim_that_there_were_trials(tuning):
     text = said(plan(TRAINING, statement=tuning))
