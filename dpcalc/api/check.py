@@ -3,12 +3,15 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from fractions import Fraction
 from typing import Any, Unpack
 
 from dpcalc.accounting.interval import Interval
 from dpcalc.api import notes
 from dpcalc.api.check_rows import stage_rows
 from dpcalc.budget import gate
+from dpcalc.budget.targets import Target
 from dpcalc.budget.worst import Clients
 from dpcalc.errors import InputError, OverBudgetError, UnreachableError
 from dpcalc.options.commands import PlanOptions
@@ -17,11 +20,11 @@ from dpcalc.plans.plan import Plan, StageTable
 from dpcalc.plans.reading import read_plan
 from dpcalc.plans.writing import stage_and_budget
 from dpcalc.results.check import CheckResult, Fix, StageRow
-from dpcalc.runs.dp_ftrl import DpFtrl
 from dpcalc.runs.dp_sgd import DpSgd
 from dpcalc.runs.federation import Federation
 from dpcalc.runs.history import History
 from dpcalc.runs.releases import Laplace
+from dpcalc.runs.run import Run
 from dpcalc.runs.samplers import Shuffle
 from dpcalc.runs.stages import Stage
 
@@ -131,20 +134,31 @@ def _fixes(plan: Plan, rows: tuple[StageRow, ...], worst: int) -> Iterator[Fix]:
         table, stage = plan.tables[index], run.stages[index]
         with suppress(UnreachableError):
             noise = "scale" if isinstance(stage, Laplace) else "sigma"
-            yield _fix(table, noise, fitting.least_sigma(run, index, plan.budget, client=worst).value)
+            least = fitting.least_sigma(run, index, plan.budget, client=worst)
+            if by_opacus := gate.over_under_opacus(least.run, plan.budget):
+                least = fitting.least_sigma(by_opacus, index, plan.budget, client=worst)
+            yield _fix(table, noise, least.value)
         # With a target, a shorter job would choose less noise.
         if isinstance(stage, fitting.HasLength) and not table.target:
             with suppress(UnreachableError):
-                length = fitting.longest(run, index, plan.budget, client=worst).value
-                if isinstance(stage, Federation):
-                    yield _fix(table, "rounds", length)
-                elif isinstance(stage, DpFtrl):
-                    yield _fix(table, "steps", length)
-                else:
-                    steps, epochs = stage.with_length(length).steps_and_epochs()
-                    yield (
-                        _fix(table, "epochs", epochs) if stage.stated_epochs else _fix(table, "steps", steps)
-                    )
+                key, length, shorter = _longest(run, index, plan.budget, worst)
+                if by_opacus := gate.over_under_opacus(shorter, plan.budget):
+                    _, length, _ = _longest(by_opacus, index, plan.budget, worst)
+                yield _fix(table, key, length)
+
+
+def _longest(run: Run, index: int, budget: Target, worst: int) -> tuple[str, float, Run]:
+    """The key that states a stage's length, its largest value that fits, and the run with that value."""
+    from dpcalc.budget import fitting
+
+    stage, fit = run.stages[index], fitting.longest(run, index, budget, client=worst)
+    if not isinstance(stage, DpSgd):
+        return "rounds" if isinstance(stage, Federation) else "steps", fit.value, fit.run
+    shorter = stage.with_length(fit.value)
+    steps, epochs = shorter.steps_and_epochs()
+    if not stage.stated_epochs:
+        return "steps", steps, fit.run
+    return "epochs", epochs, run.with_stage(index, replace(shorter, stated_epochs=Fraction(str(epochs))))
 
 
 def _fix(table: StageTable, key: str, value: float) -> Fix:

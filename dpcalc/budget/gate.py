@@ -54,6 +54,12 @@ def decide(run: Run, budget: Target) -> Verdict:
     return verdict
 
 
+def over_under_opacus(run: Run, budget: Target) -> Run | None:
+    """The run as Opacus would make it, if `decide` would refuse it for that."""
+    other = run.under_opacus()
+    return None if other is None or _of_worst_client(other, budget).passed else other
+
+
 def _of_worst_client(run: Run, budget: Target) -> Verdict:
     """Hold each client to the budget. An interval that the budget lies inside of is tightened."""
     clients, spent = Clients(run), cache(budget.spent)

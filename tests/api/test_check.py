@@ -289,6 +289,27 @@ def test_a_smaller_batch_is_held_to_the_budget_as_opacus_runs_it_too():
         dpcalc.assert_budget(**run, sampling="poisson", epsilon=915)
 
 
+@pytest.mark.parametrize(
+    ("records", "batch", "epochs", "sigma", "budget"),
+    [
+        (1711, 256, 2, 1.3, 2),
+        (60_000, 4096, 1, 1.4, 0.7),
+        (12_219, 4096, 10, 7, 0.7),
+        (1000, 999, 3, 0.4, 23),
+    ],
+)
+@pytest.mark.parametrize("others", [[], [{"mechanism": "gaussian", "sigma": 50}]])
+def test_a_fix_passes_the_gate_as_opacus_runs_it_too(records, batch, epochs, sigma, budget, others):
+    stage = {"name": "train", "sampling": "poisson", "dataset_size": records, "batch_size": batch}
+    stage |= {"epochs": epochs, "sigma": sigma}
+    limit = {"epsilon": budget, "delta": 1e-5}
+    fixes = dpcalc.check({"budget": limit, "stage": [stage, *others]}).fixes
+    changes = {fix.key: fix.value for fix in fixes if fix.stage == "train"}
+    assert changes.keys() == {"sigma", "epochs"}
+    for key, value in changes.items():
+        assert dpcalc.check({"budget": limit, "stage": [stage | {key: value}, *others]}).passed
+
+
 def test_a_budget_that_is_just_met_passes_where_opacus_costs_a_hair_less():
     run = {"dataset_size": 100_001, "batch_size": 10, "epochs": 2, "sigma": 0.6, "delta": 1e-6}
     just = dpcalc.epsilon(**run, tolerance=2e-5).epsilon
