@@ -28,6 +28,8 @@ class Output:
 
     def show(self, report: Report) -> None:
         """Print the report in the chosen format, and its warnings on stderr."""
+        blocks = [with_flags(each, self.options) if isinstance(each, str) else each for each in report.blocks]
+        report = replace(report, blocks=blocks)
         notes = [with_flags(note, self.options) for note in report.notes]
         warnings = list(filter(is_warning, notes))
         if self.format == "table":

@@ -76,6 +76,13 @@ def test_the_table_says_when_nothing_qualifies(output):
     assert table.count(" diverged ") >= 3
 
 
+@pytest.mark.parametrize("format", ["table", "markdown"])
+def test_the_reason_for_no_recommendation_names_flags(output, format):
+    text = output(*QUICK[:2], "40", *QUICK[3:], "--format", format)
+    assert "--max-drop" in text
+    assert "max_drop" not in text
+
+
 def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
 
