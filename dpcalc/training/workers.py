@@ -3,6 +3,7 @@
 A stack always has one thread, so its records do not depend on the number of jobs.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -13,7 +14,8 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
-from multiprocessing import Pipe, get_context
+from io import BytesIO
+from multiprocessing import Pipe, current_process, get_context
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
@@ -75,14 +77,7 @@ class LocalEngine:
                 jobs = 1
         left = [trial for stack in waiting for trial in stack]
         if jobs != 1 and len(left) > 1 and not self._pool:
-            count, packed = _workers(self._run, jobs, len(self._gpus))
-            if count > 1:
-                # This process has no imports to wait for.
-                count, here = min(count, len(left)), self._run if jobs is None else None
-                others = count - 1 if here else count
-                forks = forks and _can_fork()  # The first stack may have started a thread.
-                start = partial(_forked, self._run) if forks else partial(_spawned, packed, self._gpus)
-                self._pool = _Pool(partial(start, others), here)
+            self._start_workers(len(left))
         if self._pool:
             yield from self._pool.run(sorted(self._stacks(left, self._pool.jobs), key=_work, reverse=True))
         else:
@@ -92,6 +87,19 @@ class LocalEngine:
     def close(self) -> None:
         if self._pool:
             self._pool.close()
+
+    def _start_workers(self, most: int) -> None:
+        count, packed = _workers(self._run, self._jobs, len(self._gpus))
+        if count <= 1:
+            self._jobs = 1  # So later rounds do not pack the data again.
+            return
+        here = self._run if self._jobs is None else None  # This process has no imports to wait for.
+        others = min(count, most) - (1 if here else 0)
+        if not self._gpus and _can_fork():  # The first stack may have started a thread.
+            del packed  # The forks would keep it in memory.
+            self._pool = _Pool(partial(_forked, self._run, others), here)
+        else:
+            self._pool = _Pool(partial(_spawned, packed, self._gpus, others), here)
 
 
 def _work(stack: Trials) -> int:
@@ -109,13 +117,19 @@ def _workers(run: Run, jobs: int | None, gpus: int) -> tuple[int, bytes]:
     import cloudpickle  # type: ignore[import-untyped]
     from joblib import cpu_count  # type: ignore[import-untyped]
 
+    if current_process().daemon:
+        if jobs is None:
+            return 1, b""
+        raise InputError(
+            "A daemon process, as in a multiprocessing.Pool, cannot start workers. Set `jobs` to 1."
+        )
     try:
         packed = cloudpickle.dumps(run)
     except Exception as error:
         if jobs is None:
             return 1, b""
         raise InputError(f"`model` cannot be sent to other processes ({error}). Set `jobs` to 1.") from error
-    return jobs or min(gpus or cpu_count(), _BYTES_FOR_COPIES // len(packed)), packed
+    return jobs or gpus or min(cpu_count(), _BYTES_FOR_COPIES // len(packed)), packed
 
 
 def _can_fork() -> bool:
@@ -152,7 +166,7 @@ def _spawned(packed: bytes, gpus: Sequence[str], count: int, pipe: Connection) -
         ProcessPoolExecutor(
             1,
             initializer=_start,
-            initargs=(packed, os.getpid(), pipe, lock),
+            initargs=(BytesIO(packed), os.getpid(), pipe, lock),
             env=ONE_THREAD | ({"CUDA_VISIBLE_DEVICES": gpus[job % len(gpus)]} if len(gpus) > 1 else {}),
         )
         for job in range(1, count + 1)  # The first GPU comes last, since this process may train on it.
@@ -248,16 +262,27 @@ class _Pool:
             self._idle.put(process)
 
 
-def _start(run: Run | bytes, parent: int, pipe: Connection, lock: threading.Lock) -> None:
+def _start(run: Run | BytesIO, parent: int, pipe: Connection, lock: threading.Lock) -> None:
+    from joblib.externals.loky import process_executor
+
     def send(news: News) -> None:
         with lock:
             pipe.send(news)
 
     global _run_in_worker, _send_from_worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
+    gc.freeze()  # A fork must not finalise its parent's garbage, which could delete a temporary folder.
+    # loky would replace a worker that grows, and a fork in the middle of a trial inherits held locks.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
+    # Or loky would start a fault handler, which fails where the parent's stderr is no file.
+    os.environ.setdefault("PYTHONFAULTHANDLER", "")
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     _send_from_worker = send
-    _run_in_worker = pickle.loads(run) if isinstance(run, bytes) else run
+    if isinstance(run, BytesIO):
+        with run:  # Closing frees this second copy of the data.
+            _run_in_worker = pickle.load(run)
+    else:
+        _run_in_worker = run
 
 
 def _die_with(parent: int) -> None:

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -125,6 +126,18 @@ def test_a_long_sweep_of_one_stack_is_shared_out(long_sweep):
         assert [record.steps_taken for record in engine.run(trials)] == [1] + [4] * 8
 
 
+def test_a_daemon_process_trains_alone_unless_jobs_were_asked_for(long_sweep, monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    assert processes(None) == {os.getpid()}
+    with pytest.raises(InputError, match="daemon process"):
+        processes(2)
+
+
+def test_large_data_limits_the_workers_on_a_cpu_but_not_the_gpus(long_sweep, monkeypatch):
+    monkeypatch.setattr(workers, "_BYTES_FOR_COPIES", 1500)
+    assert [workers._workers(bytes(1000), None, gpus)[0] for gpus in (0, 4)] == [1, 4]
+
+
 def test_a_long_sweep_runs_each_trial_once(long_sweep):
     assert len(processes(None) - {os.getpid()}) <= 1
 
@@ -162,18 +175,28 @@ def test_what_a_worker_scored_before_it_died_is_kept():
 
 
 FORKING = """
-import os, threading
+import contextlib, gc, io, os, tempfile, threading
 import joblib, psutil
+from joblib.externals.loky import process_executor
 import dpcalc
 from dpcalc.training import workers
 
 forks = []
 os.register_at_fork(after_in_parent=lambda: forks.append(1))
 joblib.cpu_count = lambda: 3
-job = dict(model="logistic", limit=300, sigmas=[1, 2, 3], steps=40, lr=0.1, device="cpu")
+job = dict(model="logistic", limit=300, sigmas=[1, 2, 3], steps=40, device="cpu")
 alone = dpcalc.calibrate(**job, jobs=1)
 workers._STEPS_WORTH_FORKS = 40
-assert dpcalc.calibrate(**job).rows == alone.rows
+
+# To loky, every worker now seems to leak.
+process_executor._MAX_MEMORY_LEAK_SIZE, process_executor._MEMORY_LEAK_CHECK_DELAY = -(10**9), 0
+gc.disable()
+garbage = tempfile.TemporaryDirectory()
+garbage.itself, folder = garbage, garbage.name
+del garbage
+with contextlib.redirect_stderr(io.StringIO()):
+    assert dpcalc.calibrate(**job).rows == alone.rows
+assert os.path.exists(folder)
 assert len(forks) == 2 and not psutil.Process().children()
 threading.Thread(target=threading.Event().wait, daemon=True).start()
 assert not workers._can_fork()
@@ -182,4 +205,6 @@ assert not workers._can_fork()
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 def test_a_process_with_one_thread_forks_its_workers_and_gets_the_same_rows():
-    subprocess.run([sys.executable, "-c", FORKING], env=os.environ | workers.ONE_THREAD, check=True)
+    subprocess.run(
+        [sys.executable, "-c", FORKING], env=os.environ | workers.ONE_THREAD, check=True, timeout=120
+    )
