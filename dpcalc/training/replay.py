@@ -18,6 +18,8 @@ from dpcalc.training.own_loss import OwnLoss
 FEWEST_STEPS = 32
 """Enough to pay for capturing a step and for taking four more to prove it."""
 _WARM_UP = 2
+# Later releases find a capture's generators themselves, and print a warning for each that is registered.
+_REGISTERS_GENERATORS = torch.__version__ < "2.14"
 _PLAIN_LAYERS = tuple(
     f"torch.nn.modules.{name}"
     for name in (
@@ -111,8 +113,9 @@ class Replay:
     def _graph_of(self, work: Callable[[], object]) -> torch.cuda.CUDAGraph:
         """Capturing runs the Python of `work`, but none of its kernels."""
         graph = torch.cuda.CUDAGraph()
-        for generator in self._generators:
-            graph.register_generator_state(generator)
+        if _REGISTERS_GENERATORS:
+            for generator in self._generators:
+                graph.register_generator_state(generator)
         # In the default mode, the user's other threads could spoil the capture, and fail themselves.
         graph.capture_begin(capture_error_mode="thread_local")
         try:

@@ -102,5 +102,6 @@ def play_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_stream", Mock())
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+    monkeypatch.setattr(replay, "_REGISTERS_GENERATORS", True)
     monkeypatch.setattr(replay, "_stream_on", Mock())
     monkeypatch.setattr(Graph, "replays", 0)

@@ -2,10 +2,15 @@ import pytest
 import torch
 from torch import nn
 
+from dpcalc.calibration.trials import Trial
 from dpcalc.training import products
 from dpcalc.training.clipping.methods import by_layer, one_by_one
 from dpcalc.training.learner import Learner
+from dpcalc.training.loop import Member, train
 from dpcalc.training.objectives import Classification, Regression
+from dpcalc.training.own_loss import OwnLoss
+from dpcalc.training.stack import Stack
+from dpcalc.training.streams import Streams
 
 
 def twice():
@@ -38,6 +43,27 @@ def test_a_chain_has_autograds_gradient_for_each_example(name, count):
         torch.testing.assert_close(found[parameter].dense()[:count], truth.dense(), rtol=1e-4, atol=1e-5)
         torch.testing.assert_close(found[parameter].norms()[:count], truth.norms(), rtol=1e-4, atol=1e-5)
         assert not found[parameter].norms()[count:].any()
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+@pytest.mark.parametrize("own_loss", [False, True])
+@pytest.mark.parametrize("settings", [{}, {"mechanism": "dp-sgd", "sigma": 0.5, "clip": 0.7}])
+def test_a_chain_trains_as_autograd_does_with_class_weights(settings, own_loss, stacked, monkeypatch):
+    def trained():
+        torch.manual_seed(0)
+        x, y = torch.randn(200, 6), torch.arange(200) % 7 // 3
+        model = nn.Sequential(twice(), nn.ReLU(inplace=True), nn.Linear(6, 3, bias=False))
+        objective = Classification(3)
+        if own_loss:
+            objective = OwnLoss(objective, nn.MultiMarginLoss(reduction="none"))
+        objective.balance(y)
+        learner, trial = Learner(model, objective), Trial(steps=5, batch_size=70, lr=0.5, **settings)
+        train(Stack.of([learner]) if stacked else learner, x, y, [Member(trial, Streams())])
+        return list(model.parameters())
+
+    by_hand = trained()
+    monkeypatch.setattr(Learner, "chain_for", lambda *_: None)
+    torch.testing.assert_close(by_hand, trained())
 
 
 @pytest.mark.parametrize(

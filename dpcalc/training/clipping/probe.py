@@ -92,7 +92,6 @@ def _ignores_a_runaway(stack: Stack, x: Tensor, y: Tensor) -> bool:
 
 def _draws(model: nn.Module, x: Tensor) -> bool:
     """Whether a forward pass moves a global generator on, as dropout does."""
-
     return _next_draws(nn.Identity(), x) != _next_draws(model, x)
 
 
