@@ -80,6 +80,8 @@ class Candidate:
     tried: Job
     planned: Job
     series: str = ""
+    nearby: tuple[Trial, ...] = ()
+    """What the search for its rate tried near that rate."""
 
     def changed(self, **settings: Any) -> "Candidate":
         return replace(self, tried=self.tried.changed(**settings), planned=self.planned.changed(**settings))

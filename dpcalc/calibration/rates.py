@@ -20,6 +20,8 @@ USUAL_TRIALS = 7
 """Of one candidate's search."""
 _MOST_ROUNDS = 8
 _FINALISTS = 2
+# Rates within this factor learn about as much as each other.
+_NEAR = 3
 # The noise that a weight gathers over a training, at the best rate. Measured on tables and on images.
 _BEST_DRIFT = 0.3
 # The length of a step that suits a clipped gradient, where noise does not matter.
@@ -48,12 +50,14 @@ def tuned(
     final = [trial for best in finalists.values() for each in best for trial in _seeded(each, seeds)]
     records = train([*fixed, *final], [])
 
-    def rate(first: Trial) -> float:
-        return max(
-            finalists[first], key=lambda best: merit([records[one] for one in _seeded(best, seeds)], scorer)
+    def with_rate(candidate: Candidate) -> Candidate:
+        rate = max(
+            finalists[candidate.trial],
+            key=lambda best: merit([records[one] for one in _seeded(best, seeds)], scorer),
         ).lr
+        return replace(candidate.changed(lr=rate), nearby=searches[candidate.trial].near(rate))
 
-    return [each if each.trial.lr else each.changed(lr=rate(each.trial)) for each in candidates]
+    return [each if each.trial.lr else with_rate(each) for each in candidates]
 
 
 class _Search:
@@ -91,6 +95,10 @@ class _Search:
 
     def best(self, records: Records, several: bool) -> list[Trial]:
         return [self._at(rung) for rung in self._ranked(records)[: _FINALISTS if several else 1]]
+
+    def near(self, rate: float) -> tuple[Trial, ...]:
+        tried = map(self._at, self._rungs)
+        return tuple(trial for trial in tried if trial.lr != rate and 1 / _NEAR < trial.lr / rate < _NEAR)
 
     def _ranked(self, records: Records) -> list[int]:
         """The best first. Of rates that all diverged, that is the lowest."""

@@ -1,6 +1,6 @@
 """What a calibration returns. Rates are fractions, and None is a value that could not be measured.
 
-What only the figures need is declared with `repr=False`, which keeps it out of JSON and CSV.
+What only the figures or the rules need is declared with `repr=False`, which keeps it out of JSON and CSV.
 """
 
 from dataclasses import dataclass, field
@@ -89,6 +89,8 @@ class Row(Metrics):
     diverged: bool = False
     spread: Metrics = Metrics()
     """Sample standard deviations over seeds; all None with one seed."""
+    nearby_score: float | None = field(default=None, repr=False)
+    """The validation score that half of the searched rates near `lr` reach. Each had other noise."""
     curves: Curves = field(default=Curves(), repr=False)
     """Means over seeds."""
     confusion: tuple[tuple[int, ...], ...] = field(default=(), repr=False)

@@ -28,10 +28,16 @@ def rows_of(
     baselines = [place for place, each in enumerate(candidates) if each.trial.mechanism == "none"]
     best = max(baselines, key=lambda place: merit(trained[place], subject.scorer), default=0)
     pairs = zip(candidates, trained, strict=True)
-    return tuple(_row(each, own, trained[best], subject) for each, own in pairs), best
+    return tuple(_row(each, own, trained[best], records, subject) for each, own in pairs), best
 
 
-def _row(candidate: Candidate, own: list[TrialRecord], baselines: list[TrialRecord], subject: Subject) -> Row:
+def _row(
+    candidate: Candidate,
+    own: list[TrialRecord],
+    baselines: list[TrialRecord],
+    records: Records,
+    subject: Subject,
+) -> Row:
     scorer = subject.scorer
     measured = [_against(record, baseline, scorer) for record, baseline in zip(own, baselines, strict=True)]
     means = _mean_with_errors(measured, subject)
@@ -65,10 +71,17 @@ def _row(candidate: Candidate, own: list[TrialRecord], baselines: list[TrialReco
         trial_rounds=statistics.fmean(rounds) if trial.rounds else None,
         diverged=diverged,
         spread=_over_seeds(measured, _deviation),
+        nearby_score=_middle_score([records[each] for each in candidate.nearby], scorer),
         curves=_mean_curves([record.curves for record in own]),
         confusion=_summed([record.confusion for record in own]),
         feature_maps=maps if has_maps else None,
     )
+
+
+def _middle_score(records: Sequence[TrialRecord], scorer: Metric) -> float | None:
+    """Of two in the middle, the better: the rates above a good one may all be too high."""
+    scores = sorted((each.metrics.val_score for each in records if not each.diverged), key=scorer.merit)
+    return scores[len(scores) // 2] if scores else None
 
 
 def slice_rows(sweep: Sweep, baseline_row: int, records: Records, subject: Subject) -> Iterator[SliceRow]:

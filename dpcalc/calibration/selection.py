@@ -13,6 +13,8 @@ from dpcalc.calibration.subject import Subject
 
 _USUAL_DROP = 0.05
 _STANDARD_ERRORS = 2
+# Random weights sort examples by their likeness too, and so reach this share of the baseline's lead by luck.
+_LUCKY_SHARE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,22 +87,36 @@ class Rules:
 
     def _with_doubt(self, choice: Choice, rows: Sequence[Row]) -> Choice:
         """The best level can still be worthless, where the noise undoes all that the baseline learns."""
-        if choice.row is None or self.trivial_score is None or self._learns(row := rows[choice.row]):
+        if choice.row is None or self.trivial_score is None or self._learns(row := rows[choice.row], rows):
             return choice
         other = "the pretrained model" if self.untuned else "a model that ignores its inputs"
         doubt = f"is not clearly better than the {self.scorer.show(self.trivial_score)} of {other}."
+        score = self._shown(row)
+        if row.nearby_score is not None and self._is_clear(row.val_score, row, rows):
+            score += f", but {self.scorer.show(row.nearby_score)} at nearby learning rates"
         if choice.rule == "budget":
             top = max([row, *self._inside_budget(rows)], key=self._merit)
-            best = f"The best validation {self.scorer.title} within the budget is {self._shown(top)}"
             if top is not row:
-                best += f", which may be luck: with less noise it is {self._shown(row)}"
+                score = f"{self._shown(top)}, which may be luck: with less noise it is {score}"
+            best = f"The best validation {self.scorer.title} within the budget is {score}"
             return Choice(rule="budget", reason=f"{best}. That {doubt} Try more data or a larger `epsilon`.")
         level = f"At sigma {rounding.exact(row.sigma)}, which the rule would pick"
-        reason = f"{level}, the validation {self.scorer.title} of {self._shown(row)} {doubt}"
+        reason = f"{level}, the validation {self.scorer.title} is {score}. That {doubt}"
         return Choice(rule=choice.rule, reason=f"{reason} Try more data or less noise.")
 
-    def _learns(self, row: Row) -> bool:
-        return self._lead(row) > _STANDARD_ERRORS * (0 if self.untuned else row.val_error or 0)
+    def _learns(self, row: Row, rows: Sequence[Row]) -> bool:
+        """A row is the best of several rates. If that was luck, those near it are as good as a guess."""
+        if self.untuned:
+            return self._lead(row) > 0
+        scores = [score for score in (row.val_score, row.nearby_score) if score is not None]
+        return bool(scores) and all(self._is_clear(score, row, rows) for score in scores)
+
+    def _is_clear(self, score: float | None, row: Row, rows: Sequence[Row]) -> bool:
+        """Whether a score of this row leads by more than the split's luck, and the training's."""
+        baseline = self._baseline(rows)
+        lucky = _LUCKY_SHARE * self._lead(baseline) if baseline else 0
+        lead = self.scorer.merit(score) - self.scorer.merit(self.trivial_score)
+        return lead > max(_STANDARD_ERRORS * (row.val_error or 0), lucky)
 
     def _inside_budget(self, rows: Sequence[Row]) -> list[Row]:
         budget = self.epsilon or math.inf
@@ -169,7 +185,7 @@ class Rules:
                     f"{rounding.up(drop, 2)}. Allow that, try less noise, or give a budget as `epsilon`."
                 )
             return Choice(rule="tolerance", reason=reason)
-        best = max(passing, key=lambda row: (self._learns(row), _protection(row), self._merit(row)))
+        best = max(passing, key=lambda row: (self._learns(row, rows), _protection(row), self._merit(row)))
         reason = f"The most noise whose validation {scorer.title}, {self._shown(best)}, is {near}."
         return _picked("tolerance", reason, best, rows)
 

@@ -1,5 +1,6 @@
 import pytest
 
+import dpcalc
 from dpcalc.calibration.results import Metrics, Row
 from dpcalc.calibration.rows import stability
 from dpcalc.calibration.selection import Rules
@@ -107,6 +108,26 @@ def test_a_pick_that_is_no_better_than_a_guess_is_withheld(rule):
 
     assert [pick(score) for score in (0.46, 0.51, 0.53, 0.55)] == [None, None, None, 8]
     assert (pick(0.49, untuned=True), pick(0.51, untuned=True)) == (None, 8)
+
+
+@pytest.mark.parametrize("rule", [0, 1, 2])
+def test_a_lucky_training_is_withheld(rule):
+    def choice(score, nearby):
+        rows = row(0, 0.9, val_error=0.01), row(8, score, 1, val_error=0.01, nearby_score=nearby)
+        return choices(rows, epsilon=1, max_drop=0.9, trivial_score=0.1)[rule]
+
+    cases = {(0.17, None): None, (0.19, None): 8, (0.3, 0.12): None, (0.3, 0.2): 8}
+    assert {case: choice(*case).sigma for case in cases} == cases
+    assert "30.0% ± 1.0, but 12.0% at nearby learning rates. That is not" in choice(0.3, 0.12).reason
+
+
+@pytest.mark.parametrize(("epsilon", "learns"), [(0.001, False), (0.5, True)])
+def test_the_best_of_a_search_through_pure_noise_is_not_recommended(epsilon, learns):
+    """With two classes that lie apart, some random weights tell them apart well."""
+    data = pytest.importorskip("sklearn.datasets").load_breast_cancer(return_X_y=True)
+    result = dpcalc.calibrate(data, epsilon=epsilon, seed=1, jobs=1, device="cpu")
+    assert result.rows[1].val_score > 0.75
+    assert (result.recommended.sigma is not None) == learns
 
 
 def test_a_budget_that_learns_nothing_names_its_best_score():
