@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.timing import Row
+from benchmarks.timing import Row, three_digits
 
 _INTRODUCTION = """\
 # Benchmarks
@@ -61,7 +61,7 @@ def _table(rows: Sequence[Row]) -> str:
 
 
 def _cells(row: Row) -> dict[str, str]:
-    against = f"{_three_digits(row.theirs / row.ours)}x {row.peer}" if row.ours and row.theirs else row.peer
+    against = f"{three_digits(row.theirs / row.ours)}x {row.peer}" if row.ours and row.theirs else row.peer
     return {
         "Job": row.job,
         "Time": _duration(row.ours),
@@ -78,8 +78,4 @@ def _line(cells: Sequence[str]) -> str:
 def _duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    return f"{_three_digits(seconds)} s" if seconds >= 1 else f"{_three_digits(seconds * 1000)} ms"
-
-
-def _three_digits(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{three_digits(seconds)} s" if seconds >= 1 else f"{three_digits(seconds * 1000)} ms"

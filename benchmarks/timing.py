@@ -181,7 +181,7 @@ def _judged(row: Row, peer: Peer, pairs: list[tuple[Outcome, Outcome]]) -> Row:
         return replace(row, peer=name, note=f"the peer failed on every input: {pairs[0][1].error}")
     our_time, their_time = (_mean(side) for side in zip(*kept, strict=True))
     least = min(theirs.seconds / ours.seconds for ours, theirs in kept)
-    notes = [f"{len(kept)} inputs", f"least {least:.3g}x"]
+    notes = [f"{len(kept)} inputs", f"least {three_digits(least)}x"]
     if len(kept) < len(pairs):
         notes.append(f"it failed on {len(pairs) - len(kept)} more")
     if stopped := sum(theirs.stopped for _, theirs in kept):
@@ -202,3 +202,7 @@ def _mean(outcomes: Sequence[Outcome]) -> float:
 
 def _target(peer: Peer) -> str:
     return f"{peer.target:g}x{', never slower' if peer.never_faster else ''}" if peer.target else ""
+
+
+def three_digits(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

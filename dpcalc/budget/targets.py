@@ -88,12 +88,8 @@ class Target:
             if is_count:
                 return search(cost, rough=rough, estimate=estimate)
             # Estimates mostly equal the bound, and then only their answer has to be proven.
-            if (
-                not is_near
-                and (found := search(estimate, rough=rough)).met
-                and cost(found.value) == found.cost
-            ):
-                return found
+            if not is_near and (found := search(estimate, rough=rough)).met:
+                return found if cost(found.value) == found.cost else search(cost, guess=found.value)
         return search(cost, rough=None if is_near else lambda value: self._rough_cost(variant(value)))
 
     def gaussian_mu(self) -> float:

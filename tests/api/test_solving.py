@@ -210,3 +210,21 @@ def test_solved_epochs_give_their_steps_at_a_rate_that_is_a_bit_off_a_short_one(
         allowed = next(row.epochs_allowed for row in rows if row.method == "pld")
         for epochs in (dpcalc.epochs(q=q, sigma=2, epsilon=target).epochs, allowed):
             assert dpcalc.epsilon(q=q, sigma=2, epochs=epochs).steps == steps
+
+
+def test_a_search_whose_estimates_miss_the_bound_goes_on_from_their_answer(monkeypatch):
+    sigmas, epsilon, estimate = [], bounds.epsilon, bounds.estimate
+
+    def watched(run, *arguments, **keywords):
+        sigmas.append(run.stages[0].sigma)
+        return epsilon(run, *arguments, **keywords)
+
+    run = {"q": 0.01, "steps": 3000, "epsilon": 1.5}
+    exact = dpcalc.sigma(**run).sigma
+    monkeypatch.setattr(bounds, "epsilon", watched)
+    monkeypatch.setattr(bounds, "estimate", lambda *arguments: 0.99 * estimate(*arguments))
+    found = dpcalc.sigma(**run)
+    assert found.epsilon <= 1.5
+    assert found.sigma == pytest.approx(exact, rel=5e-4)
+    assert sigmas == pytest.approx([exact] * len(sigmas), rel=0.01)
+    assert 2 <= len(sigmas) <= 5
