@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tomllib
+from functools import partial
 
 import psutil
 import pytest
@@ -112,7 +113,11 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes(how, output, tmp_path):
     words = ["calibrate", "--sigmas", "1,2,3,4,5,6,7,8", "--epochs", "5", "--model", "cnn-small"]
     words += [*QUICK[7:], "--json"]
     command = [sys.executable, "-m", "dpcalc", *words, "--jobs", "2", "--out", str(tmp_path)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    # A shell's background job would pass on that it ignores Ctrl-C.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed
+    ) as process:
         next(line for line in process.stderr if line.startswith("Trials: 1/"))
         children = psutil.Process(process.pid).children(recursive=True)
         # A terminal sends Ctrl-C to the whole group.
