@@ -12,7 +12,7 @@ import pytest
 from dpcalc.calibration import progress
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import InputError, TrainingError
-from dpcalc.training import workers
+from dpcalc.training import pool, workers
 from dpcalc.training.devices import gpus_for
 
 TRIALS = [Trial(steps=steps, batch_size=1, lr=1) for steps in (1, 2, 3, 4)]
@@ -21,7 +21,7 @@ TRIALS = [Trial(steps=steps, batch_size=1, lr=1) for steps in (1, 2, 3, 4)]
 @pytest.fixture(autouse=True)
 def spawned(monkeypatch):
     """Whether pytest's process has other threads depends on the tests that came before."""
-    monkeypatch.setattr(workers, "_can_fork", lambda: False)
+    monkeypatch.setattr(workers, "can_fork", lambda: False)
 
 
 def engine_of(run, jobs, gpus=()):
@@ -199,12 +199,10 @@ with contextlib.redirect_stderr(io.StringIO()):
 assert os.path.exists(folder)
 assert len(forks) == 2 and not psutil.Process().children()
 threading.Thread(target=threading.Event().wait, daemon=True).start()
-assert not workers._can_fork()
+assert not workers.can_fork()
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 def test_a_process_with_one_thread_forks_its_workers_and_gets_the_same_rows():
-    subprocess.run(
-        [sys.executable, "-c", FORKING], env=os.environ | workers.ONE_THREAD, check=True, timeout=120
-    )
+    subprocess.run([sys.executable, "-c", FORKING], env=os.environ | pool.ONE_THREAD, check=True, timeout=120)

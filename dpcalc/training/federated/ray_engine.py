@@ -22,8 +22,8 @@ from dpcalc.calibration.progress import News, receiver
 from dpcalc.calibration.trials import Trial, TrialRecord
 from dpcalc.errors import DpcalcError, InputError, TrainingError
 from dpcalc.training.federated import guards
+from dpcalc.training.pool import ONE_THREAD
 from dpcalc.training.task import Task
-from dpcalc.training.workers import ONE_THREAD
 
 _SECONDS_TO_CONNECT = 5
 
