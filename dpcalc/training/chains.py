@@ -33,9 +33,7 @@ class Chain:
             and all(type(step) in _LINEAR and isinstance(step.weight, nn.Parameter) for step in steps[::2])
             and all(type(step) is nn.ReLU for step in steps[1::2])
             and all(each.requires_grad and each.is_cpu for each in model.parameters())
-            and not any(
-                "forward" in vars(each) or torch_internals.has_hooks(each) for each in model.modules()
-            )
+            and not any(map(torch_internals.is_patched, model.modules()))
         )
         return cls([step for step in steps if isinstance(step, nn.Linear)], flattens) if is_chain else None
 

@@ -40,8 +40,7 @@ def runs_only_known_code(learner: Learner) -> bool:
     """A replay runs no Python. A user's may count its calls or toss a coin, which no test of it rules out."""
     return not isinstance(learner.objective, OwnLoss) and all(
         type(layer).__module__.startswith(("dpcalc.", *_PLAIN_LAYERS))
-        and "forward" not in vars(layer)
-        and not torch_internals.has_hooks(layer)
+        and not torch_internals.is_patched(layer)
         for layer in learner.model.modules()
     )
 

@@ -31,10 +31,12 @@ def may_be_view(tensor: Tensor) -> bool:
     return getattr(tensor, "_base", tensor) is not None
 
 
-def has_hooks(layer: nn.Module) -> bool:
-    """Of its own, or ones for all layers."""
+def is_patched(layer: nn.Module) -> bool:
+    """Whether calling it runs more than its class does: a `forward` of its own, or any hook."""
     settings = vars(layer) | vars(nn.modules.module)
-    return any(hooks for name, hooks in settings.items() if name.endswith("_hooks"))
+    return "forward" in vars(layer) or any(
+        hooks for name, hooks in settings.items() if name.endswith("_hooks")
+    )
 
 
 def under_torch_func() -> bool:

@@ -14,7 +14,7 @@ _DELTAS = 1e-32, 1e-2
 
 def epsilon(run: SampledRun, delta: float, tolerance: float) -> Interval | None:
     chosen = layout.for_delta(run, delta, _SHARE * tolerance)
-    return _enclosed(_transform(run, chosen), delta, tolerance, chosen.epsilon) if chosen else None
+    return _enclosed(Transform.of(run, chosen), delta, tolerance, chosen.epsilon) if chosen else None
 
 
 def delta(run: SampledRun, epsilon: float, tolerance: float) -> Interval | None:
@@ -23,7 +23,7 @@ def delta(run: SampledRun, epsilon: float, tolerance: float) -> Interval | None:
         guess = max(layout.rough_delta(run, epsilon, guess, slack), _DELTAS[0])
     if not _DELTAS[0] < guess < _DELTAS[1] or not (chosen := layout.for_delta(run, guess, slack / 10)):
         return None
-    series = Series(_transform(run, chosen))
+    series = Series(Transform.of(run, chosen))
     lower, upper = series.below(epsilon), series.above(epsilon)
     return Interval(lower=lower, upper=upper) if upper <= lower * (1 + tolerance) else None
 
@@ -47,12 +47,6 @@ class Growing:
         if found := _enclosed(self._transform, self._delta, self._tolerance, self._epsilon):
             self._epsilon = found.upper
         return found
-
-
-def _transform(run: SampledRun, chosen: layout.Layout) -> Transform:
-    transform = Transform(chosen)
-    transform.add(run)
-    return transform
 
 
 def _enclosed(transform: Transform, delta: float, tolerance: float, guess: float) -> Interval | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dpcalc.accounting.contour import layout
 from dpcalc.accounting.contour.series import Series
-from dpcalc.accounting.contour.steps import SampledRun
+from dpcalc.accounting.contour.steps import SampledRun, is_known
 from dpcalc.accounting.contour.transform import Transform
 from dpcalc.accounting.pairs import guarantees
 from dpcalc.accounting.pld.losses import Array, Pair, Steps
@@ -35,7 +35,7 @@ def joined(steps: Steps, floor: float, tolerance: float) -> Steps:
     sampled: list[tuple[Pair, int]] = []
     kept: list[tuple[Pair, int]] = []
     for step in steps:
-        (sampled if SampledRun.of([step], 0) else kept).append(step)
+        (sampled if is_known(step[0]) else kept).append(step)
     whole = SampledRun.of(sampled, 0) if len(sampled) >= _JOINED_KINDS else None
     if whole is None or whole.size < _JOINED_STEPS:
         return steps
@@ -51,8 +51,8 @@ def joined(steps: Steps, floor: float, tolerance: float) -> Steps:
 def total_variation(run: SampledRun, tolerance: float) -> float | None:
     """At least delta at epsilon 0. None misses the tolerance."""
     series = _series(run, _delta_in_the_bulk(run), tolerance)
-    if series and series.above(0) <= series.below(0) * (1 + tolerance / 2):
-        return min(series.above(0), 1.0)
+    if series and (upper := series.above(0)) <= series.below(0) * (1 + tolerance / 2):
+        return min(upper, 1.0)
     return None
 
 
@@ -92,8 +92,5 @@ def _rough_mu(run: SampledRun) -> float:
 
 
 def _series(run: SampledRun, delta: float, tolerance: float) -> Series | None:
-    if not (chosen := layout.for_delta(run, delta, _SHARE * tolerance)):
-        return None
-    transform = Transform(chosen)
-    transform.add(run)
-    return Series(transform)
+    chosen = layout.for_delta(run, delta, _SHARE * tolerance)
+    return Series(Transform.of(run, chosen)) if chosen else None

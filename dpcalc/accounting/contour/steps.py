@@ -3,17 +3,22 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
 from dpcalc.accounting.pairs.sgd import Sampled
-from dpcalc.accounting.pld.losses import Array, Steps
+from dpcalc.accounting.pld.losses import Array, Pair, Steps
 
 # The margins for rounding hold up to these.
 _MOST_Q = 0.9
 _MOST_SHIFT = 3.0
 _VALUES_AT_ONCE = 50_000
+
+
+def is_known(pair: Pair) -> TypeGuard[Sampled]:
+    """Whether this package can bound such a step."""
+    return isinstance(pair, Sampled) and pair.q <= _MOST_Q and pair.shift <= _MOST_SHIFT
 
 
 class Rows(NamedTuple):
@@ -47,8 +52,8 @@ class SampledRun:
     @classmethod
     def of(cls, steps: Steps, mu: float) -> "SampledRun | None":
         """None unless this package knows all the steps."""
-        table = [(pair.q, pair.shift, count) for pair, count in steps if isinstance(pair, Sampled)]
-        if len(table) < len(steps) or any(q > _MOST_Q or shift > _MOST_SHIFT for q, shift, _ in table):
+        table = [(pair.q, pair.shift, count) for pair, count in steps if is_known(pair)]
+        if len(table) < len(steps):
             return None
         shifts = [shift for _, shift, _ in table]
         spread = math.log(max(shifts) / min(shifts)) if shifts else 0

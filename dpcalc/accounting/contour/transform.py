@@ -32,6 +32,12 @@ class Transform:
         self.cut_off = 0.0
         """At least the chance, with the record or without, that some step's outcome is cut off."""
 
+    @classmethod
+    def of(cls, run: SampledRun, layout: Layout) -> "Transform":
+        transform = cls(layout)
+        transform.add(run)
+        return transform
+
     def add(self, run: SampledRun) -> None:
         for rows in run.in_parts(self._rule.values_a_row):
             totals, values, errors = self._rule.integrals(rows)

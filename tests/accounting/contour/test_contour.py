@@ -12,6 +12,7 @@ from dpcalc.accounting import gaussian
 from dpcalc.accounting.contour import answers, damping, layout, quadrature
 from dpcalc.accounting.contour.series import Series
 from dpcalc.accounting.contour.steps import SampledRun
+from dpcalc.accounting.contour.transform import Transform
 from dpcalc.accounting.floats import quietly
 from dpcalc.accounting.pairs import sgd
 from dpcalc.accounting.pld import search
@@ -104,8 +105,8 @@ def test_the_fall_holds_for_a_product_of_unlike_steps(frequencies):
         tilt=9, steeper_tilt=10, spacing=3, frequencies=200, edges=np.linspace(-6, 6, 60), epsilon=0
     )
     long, short = (
-        answers._transform(run, chosen),
-        answers._transform(run, replace(chosen, frequencies=frequencies)),
+        Transform.of(run, chosen),
+        Transform.of(run, replace(chosen, frequencies=frequencies)),
     )
     for logs, fall in zip(long.logs, short.bounds()[2], strict=True):
         assert logs.real[frequencies - 1 :].max() <= -fall < 0
@@ -127,7 +128,7 @@ def _exact_deltas(q, shift, mu, epsilon):
 
 
 def _series(run, chosen):
-    return Series(answers._transform(run, chosen))
+    return Series(Transform.of(run, chosen))
 
 
 @pytest.mark.parametrize(("q", "shift", "mu"), [(0.2, 1, 0.5), (0.01, 2, 0.3), (0.8, 0.5, 2)])
@@ -167,7 +168,7 @@ def test_an_outcome_that_the_record_pushes_past_the_cut_off_is_counted():
         tilt=1, steeper_tilt=2, spacing=1, frequencies=2, edges=np.linspace(-6, 6, 9), epsilon=0
     )
     inside = (mp.ncdf(6) - mp.ncdf(-6) + mp.ncdf(4) - mp.ncdf(-8)) / 2
-    assert 1 - inside**3 <= answers._transform(run, chosen).cut_off < 2 * (1 - inside**3)
+    assert 1 - inside**3 <= Transform.of(run, chosen).cut_off < 2 * (1 - inside**3)
 
 
 def test_the_reversed_order_counts_where_it_is_the_larger():
@@ -194,7 +195,7 @@ def test_the_rounding_of_a_billion_steps_is_counted(q):
 def test_an_overflow_in_either_order_gives_no_answer(part, fault, order):
     run = SampledRun.of(_steps((0.01, 0.5, 1000)), 0)
     chosen = layout.for_delta(run, 1e-6, 1e-5)
-    transform = answers._transform(run, chosen)
+    transform = Transform.of(run, chosen)
     assert answers._enclosed(transform, 1e-6, 5e-4, chosen.epsilon)
     getattr(transform, part)[order] = fault
     assert answers._enclosed(transform, 1e-6, 5e-4, chosen.epsilon) is None
